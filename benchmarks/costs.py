@@ -117,7 +117,7 @@ class Bench:
                 kernels[name].must("%tfguard")
             seconds = timed(kernels[name], "model.fit(*data, batch_size=8, epochs=2, verbose=0)")
             if name == "tfguard":
-                kernels[name].must("get_ipython()._tfguard.desk.close()")
+                kernels[name].must("get_ipython()._tfguard.events.closing.publish('')")
             return seconds
 
         show("a Keras fit, panel open", in_turns(15, kernels, one_fit))

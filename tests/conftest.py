@@ -2,6 +2,7 @@ import contextlib
 import os
 import shutil
 import signal
+import sys
 import tempfile
 
 import pytest
@@ -49,10 +50,23 @@ def pytest_runtest_call():
         return (yield)
 
 
+def take_faults(home):
+    """The tracebacks that any process has logged there. Unless a test takes them, it fails."""
+    logs = list(home.glob("state/*/faults.log"))
+    text = "".join(log.read_text(errors="replace") for log in logs)
+    for log in logs:
+        log.unlink()
+    return text
+
+
+def check_for_faults(home):
+    assert take_faults(home) == ""
+
+
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
     """Keeps the developer's own settings and language out of the tests."""
-    from tfguard import faults, locale
+    from tfguard.base import fault_log, faults, locale
 
     for name in [name for name in os.environ if name.startswith("TFGUARD_")]:
         monkeypatch.delenv(name)
@@ -61,7 +75,9 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("LANGUAGE", "en")
     monkeypatch.setattr(faults, "_warned", set())
     locale.use("en")
-    return tmp_path / "home"
+    monkeypatch.setattr(fault_log, "_logged", set())
+    yield tmp_path / "home"
+    check_for_faults(tmp_path / "home")
 
 
 @pytest.fixture
@@ -75,9 +91,26 @@ def simulate():
             # Not tmp_path, which is too long for the kernels' sockets.
             folder = tempfile.mkdtemp(prefix="gpusim-")
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-            return cleanup.enter_context(Machine(folder, **settings))
+            machine = Machine(folder, **settings)
+            cleanup.callback(check_for_faults, machine.home)
+            return cleanup.enter_context(machine)
 
         yield make
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    """IPython in this process, with tfguard loaded and no TensorFlow."""
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces it
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+    shell.run_cell("%load_ext tfguard")
+    yield shell
+    shell.run_cell("%unload_ext tfguard")
+    InteractiveShell.clear_instance()
 
 
 @pytest.fixture

@@ -3,14 +3,18 @@
 In IPython: `%load_ext tfguard`. In a script: `tfguard.protect()`. Only `__all__` is public.
 """
 
+import functools
 import sys
 from typing import TYPE_CHECKING, Any, List, Sequence, Union
+
+from tfguard.base.faults import contained, warn_once
+from tfguard.base.version import VERSION
 
 # Making these classes would double the cost of a load, so later Pythons get them on first use.
 if TYPE_CHECKING or sys.version_info < (3, 7):
     from tfguard.model.findings import Evidence, Finding, Remedy
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Evidence",
     "Finding",
@@ -52,13 +56,42 @@ def protect(
     The values are those of `%tfguard memory` and `%tfguard gpu`; None leaves a setting as it is.
     A bad value raises ValueError and changes nothing.
     """
-    from tfguard import api
+    with contained(command=True):
+        from tfguard.commands import settings
+        from tfguard.settings.chain import use_language
 
-    api.protect(memory, gpu)
+        use_language()
+        for reply in settings.protect(_start_guarding().policy, memory, gpu):
+            warn_once(reply.text)
 
 
 def diagnose(text: str) -> List["Finding"]:
     """Names the causes in a log, root cause first."""
-    from tfguard import api
+    from tfguard.base.locale import _
+    from tfguard.diagnosis import engine
+    from tfguard.settings.chain import use_language
 
-    return api.diagnose(text)
+    use_language()
+    if not isinstance(text, str):
+        raise TypeError(_("diagnose() takes the text of a log. Read and decode a file first."))
+    return engine.diagnose(engine.read([text]))
+
+
+def _start_guarding() -> Any:
+    from tfguard import magics
+    from tfguard.script import worker
+
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell:
+        magics.load(shell)
+        return magics.guard_of(shell)
+    return worker.current or _script_guard()  # under `tfguard run` there is a worker already
+
+
+@functools.lru_cache(maxsize=1)
+def _script_guard() -> Any:
+    from tfguard.guard.core import Guard
+
+    guard = Guard()
+    guard.start()
+    return guard

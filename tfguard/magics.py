@@ -1,23 +1,28 @@
 """Loads the extension. It runs in every kernel, so the commands are imported on first use."""
 
-from typing import Any, List, Optional
+import sys
+from typing import TYPE_CHECKING, Any, List, Optional
 
-from tfguard import glance
-from tfguard.faults import UserError, contained
+from tfguard.base.faults import UserError, contained
+from tfguard.guard import startup_checks
 from tfguard.guard.core import Guard
+
+if TYPE_CHECKING:
+    from tfguard.guard.hosts.host import Report
 
 
 def guard_of(shell: Any) -> Guard:
     """It lives on the shell, which outlasts an unload and Spyder's module reloader."""
     if not hasattr(shell, "_tfguard"):
-        shell._tfguard = Guard(shell, present=_present)
+        shell._tfguard = Guard(shell)
+        shell._tfguard.events.reported.subscribe(lambda report: _offer(shell._tfguard, report))
     guard: Guard = shell._tfguard
     return guard
 
 
 def autoload(shell: Any) -> None:
     """The start-up file calls this. Copies of it lie in users' profiles, so the name must stay."""
-    if glance.may_set_autoload():
+    if startup_checks.may_set_autoload():
         from tfguard.settings.chain import saved_quietly
 
         if saved_quietly("autoload") == "off":
@@ -37,53 +42,55 @@ def load(shell: Any) -> None:
 
         try:
             with contained(command=True):
-                from tfguard import subcommands
-
-                subcommands.dispatch(guard, line, cell)
+                _run(guard, line, cell)
         except UserError as error:
             raise UsageError(str(error)) from None
 
     def complete(_shell: Any, event: Any) -> List[str]:
         with contained():
-            from tfguard import completion
+            from tfguard.commands import line
 
-            return completion.complete(guard, event.text_until_cursor)
+            return line.complete(guard, event.text_until_cursor)
         return []
 
     shell.register_magic_function(tfguard, "line_cell", "tfguard")
     for key in ("%tfguard", "%%tfguard"):
         shell.set_hook("complete_command", complete, str_key=key)
-    _count_as_loaded(shell.extension_manager)
     guard.start()
 
 
 @contained()
 def unload(shell: Any) -> None:
-    guard = guard_of(shell)
     for kind, key in (("line", "%tfguard"), ("cell", "%%tfguard")):
         shell.magics_manager.magics[kind].pop("tfguard", None)
         shell.strdispatchers["complete_command"].strs.pop(key, None)
-    if getattr(shell.extension_manager.load_extension, "__module__", None) == __name__:
-        del shell.extension_manager.load_extension
-    if guard.desk:
-        guard.desk.close()
-    guard.stop()
+    guard_of(shell).stop()
 
 
-def _count_as_loaded(manager: Any) -> None:
-    """So that `%unload_ext` works, while `%load_ext` is spared IPython's "already loaded"."""
-    manager.loaded.add("tfguard")
-    load_any = manager.load_extension
+def _run(guard: Guard, line: str, cell: Optional[str]) -> None:
+    from tfguard.base.locale import _, write
+    from tfguard.commands.command import Question, Reply
+    from tfguard.commands.line import parse
+    from tfguard.settings.chain import use_language
 
-    def load_extension(module_str: str) -> Any:
-        outcome = load_any(module_str)
-        return None if module_str == "tfguard" else outcome
+    use_language()
+    command, request = parse(guard, line, cell)
+    answer = command.run(request)
+    if isinstance(answer, Question):
+        agreed = guard.host.ask(answer.text + " [y/N]") in ("y", "yes", "是")
+        answer = answer.on_yes() if agreed else Reply(_("Cancelled."))
+    if answer.opens_panel and guard.host.has_widgets():
+        from tfguard.widgets import manager
 
-    if getattr(load_any, "__module__", None) != __name__:
-        manager.load_extension = load_extension
+        manager.of(guard).open_panel()
+    else:
+        write(sys.stdout, answer.text)
+    if answer.needs_restart and guard.host.is_kernel:
+        write(sys.stdout, _("Type `%tfguard restart` to restart now."))
 
 
-def _present(*arguments: Any) -> bool:
-    from tfguard.widgets import display
+def _offer(guard: Guard, report: "Report") -> None:
+    if report.is_new_root and guard.host.has_widgets():
+        from tfguard.widgets import manager
 
-    return display.show_finding(*arguments)
+        manager.of(guard).offer(report.finding.remedies)

@@ -6,7 +6,7 @@ from pathlib import Path
 from babel.messages import Catalog, extract, mofile, pofile
 
 PACKAGE = Path(__file__).parents[1] / "tfguard"
-SOURCE = PACKAGE / "locale" / "zh_CN" / "LC_MESSAGES" / "tfguard.po"
+SOURCE = PACKAGE / "base" / "locale" / "zh_CN" / "LC_MESSAGES" / "tfguard.po"
 COMPILED = SOURCE.with_suffix(".mo")
 
 

@@ -5,8 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.live.cells import guarded
 from tools import tour
 from tools.testbed.kernel import wait_for
+from tools.testbed.stacks import TF_2_22
 
 LOAD = "%load_ext tfguard"
 IMPORT = "import os, time, tensorflow as tf"
@@ -19,8 +21,6 @@ def button(scope, name):
 
 def test_the_bar_moves_during_a_cell_and_the_plot_shows_which_cell_it_was(serve):
     open_notebook = serve(reserved_mb=400)
-    other = open_notebook("baseline.ipynb", f"{LOAD}\n{IMPORT}\nx = tf.ones([900, 512, 512])")
-    other.run(0)
     notebook = open_notebook(
         "train.ipynb",
         f"{LOAD}\n%tfguard memory 5GB\n%tfguard",
@@ -30,6 +30,7 @@ def test_the_bar_moves_during_a_cell_and_the_plot_shows_which_cell_it_was(serve)
         "del weights",
     )
     machine = notebook.lab.machine
+    guarded(machine, TF_2_22, JPY_SESSION_NAME="baseline.ipynb").must("x = block(900)")
     panel = notebook.run(0).locator(".tfguard-panel")
     expect(panel).to_contain_text("baseline.ipynb (same account")
     notebook.run(1)
@@ -63,9 +64,9 @@ def test_the_bar_moves_during_a_cell_and_the_plot_shows_which_cell_it_was(serve)
 def test_a_second_notebook_fails_names_the_first_and_the_buttons_get_it_running(serve):
     open_notebook = serve(cudnn_mb=400)
     name = "<i>{1+1} $a$ 训练.ipynb"
-    first = open_notebook(name, f"{LOAD}\n%tfguard memory off\n{IMPORT}\n{CONV}", LOAD)
-    first.run(0)
     second = open_notebook("second.ipynb", f"{LOAD}\n{IMPORT}", CONV)
+    first = guarded(second.lab.machine, TF_2_22, "%tfguard memory off", JPY_SESSION_NAME=name)
+    first.must("conv()")
     second.run(0)
     failed = second.run(1)
     expect(failed.locator(".tfguard-finding")).to_contain_text("tfguard[gpu-busy]")
@@ -86,20 +87,29 @@ def test_a_second_notebook_fails_names_the_first_and_the_buttons_get_it_running(
     second.run(0)
     expect(second.run(1)).to_contain_text("TensorShape([1, 8, 8, 4])")
 
-    button(first.page.locator(".jp-Dialog"), "Ok").click()
-    first.wait_until_idle()
-    expect(first.run(1)).to_contain_text("stopped from second.ipynb")
+    first.restart(now=True)
+    assert "stopped from second.ipynb" in first.must(LOAD).text
 
 
+def test_in_notebook_7_a_typed_value_is_checked_and_then_remembered(serve):
+    notebook = serve()("mine.ipynb", f"{LOAD}\n%tfguard", app="notebook")
+    panel = notebook.run(0)
+    for value, answer in (
+        ("4", "4 has no unit. Type 4GB"),
+        ("2GB", "remembered for this notebook"),
+    ):
+        panel.get_by_role("combobox").fill(value)
+        button(panel, "Set memory").click()
+        expect(panel).to_contain_text(answer)
+
+
+@pytest.mark.extended
 def test_a_policy_changed_too_late_holds_after_the_restart_for_that_notebook_alone(serve):
     open_notebook = serve()
     cells = (f"{LOAD}\n{IMPORT}\nx = tf.ones(1)", "%tfguard")
     notebook = open_notebook("mine.ipynb", *cells, app="notebook")
     notebook.run(0)
     panel = notebook.run(1)
-    panel.get_by_role("combobox").fill("4")
-    button(panel, "Set memory").click()
-    expect(panel).to_contain_text("4 has no unit. Type 4GB")
     panel.get_by_role("combobox").fill("2GB")
     button(panel, "Set memory").click()
     expect(panel).to_contain_text("Restart this kernel?")
@@ -170,6 +180,7 @@ def test_without_a_card_and_then_culled_and_opened_again(serve, tmp_path):
     copy.screenshot("reopened", copy.cell(0))
 
 
+@pytest.mark.extended
 def test_the_tour_fails_explains_and_succeeds_after_a_click(serve):
     notebook = serve(prepare=tour.prepare)("tour.ipynb")
     notebook.run(0)

@@ -84,13 +84,15 @@ on_every_ipykernel = on(TF_2_22, TF_2_10, TF_1_8)
 
 
 def stock(machine, stack, **environment):
-    kernel = machine.kernel(stack, **environment)
+    # Other processes read that name from the environment that the kernel was started with.
+    start = machine.kernel if "JPY_SESSION_NAME" in environment else machine.preloaded_kernel
+    kernel = start(stack, **environment)
     kernel.must(IMPORT)
     return kernel
 
 
 def guarded(machine, stack, *setup, **environment):
-    kernel = machine.kernel(stack, **environment)
+    kernel = machine.preloaded_kernel(stack, **environment)
     for code in ("%load_ext tfguard", *setup, IMPORT):
         kernel.must(code)
     return kernel
@@ -128,5 +130,5 @@ def recorders(kernel):
     found = []
     for child in kernel.process.children():
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [child] * ("capture/recorder" in " ".join(child.cmdline()))
+            found += [child] if "capture/recorder" in " ".join(child.cmdline()) else []
     return found

@@ -7,12 +7,12 @@ from tests.live.cells import (
     FIT,
     IMPORT,
     SEGFAULT,
+    SLEEP,
     TRAIN,
     die,
     finding,
     guarded,
     on,
-    on_every_ipykernel,
     recorders,
     said,
     stock,
@@ -63,7 +63,7 @@ def test_a_cudnn_mismatch_is_named_in_the_dying_cell_and_once_in_the_next_kernel
     assert kernel.must("%tfguard explain").causes == ["cudnn-mismatch"]
 
 
-@on_every_ipykernel
+@on(TF_1_8, TF_2_22, extended=[TF_2_10])
 def test_a_kernel_that_loads_it_by_itself_reports_at_the_first_user_cell(machine, stack):
     kernel = machine.kernel(stack, "--ext=tfguard")
     kernel.must(IMPORT)
@@ -80,7 +80,7 @@ def test_a_notebook_that_is_shut_down_and_opened_again_hears_of_its_crash(machin
     notebook = machine.folder / "训练.ipynb"
     notebook.touch()
     die(guarded(machine, TF_1_8, JPY_SESSION_NAME=str(notebook)), "os.abort()")
-    reopened = machine.kernel(TF_1_8, JPY_SESSION_NAME=str(notebook))
+    reopened = machine.preloaded_kernel(TF_1_8, JPY_SESSION_NAME=str(notebook))
     assert reopened.must("%load_ext tfguard").causes == ["native-crash"]
 
 
@@ -122,16 +122,16 @@ def test_a_busy_fork_keeps_the_port_and_the_next_kernel_still_hears(machine):
 def test_shutdowns_and_restarts_are_never_crashes(machine, stack):
     fatal = "os.write(2, b'2020-01-01 10:00:00.000000: F child.cc:1] Check failed: x\\n')"
     endings = [
-        ("import atexit; atexit.register(os.abort);", {}),
-        ("import time; time.sleep(600)", {"now": True}),
+        ("import atexit; atexit.register(os.abort); print('ready')", {}),
+        (f"print('ready', flush=True); {SLEEP}", {"now": True}),
         (f"{fatal}; os._exit(1)", {"now": True}),
     ]
-    kernel = machine.kernel(stack)
+    kernel = machine.preloaded_kernel(stack)
     for code, options in endings:
         assert kernel.must("%load_ext tfguard").outputs == []
         kernel.must(IMPORT)
         (recorder,) = recorders(kernel)
-        kernel.finish(kernel.start(code), until=lambda cell: True)
+        kernel.finish(kernel.start(code), until=lambda cell: "ready" in cell.text or cell.died)
         if "_exit" in code:
             wait_for(lambda: is_dead(kernel.process) and is_dead(recorder))  # noqa: B023
         restart_after_its_recorder(kernel, recorder, **options)
@@ -146,7 +146,8 @@ def test_a_kill_while_the_oom_count_rises_is_a_lack_of_ram(machine):
     redirect = (
         f"from tfguard.capture.recorder import oom; oom.counter_file = lambda: {str(counter)!r}"
     )
-    kernel = guarded(machine, TF_1_8, redirect)
+    kernel = machine.preloaded_kernel(TF_1_8)
+    kernel.must(f"{redirect}\n%load_ext tfguard\nimport os")
     counter.write_text("oom 1\noom_kill 3\n")
     assert die(kernel, "os.kill(os.getpid(), 9)").causes == ["host-out-of-memory"]
 
@@ -189,7 +190,7 @@ def spoil_with_another_owner(machine, kernel):
 )
 @on(TF_1_8, extended=[TF_2_22, TF_2_10])
 def test_an_unusable_state_folder_costs_one_warning(machine, stack, spoil):
-    kernel = machine.kernel(stack)
+    kernel = machine.preloaded_kernel(stack)
     spoil(machine, kernel)
     cells = ["%load_ext tfguard", IMPORT + "block(1);", "%tfguard memory 1GB", "%tfguard status"]
     text = "".join(kernel.must(code).text for code in cells)

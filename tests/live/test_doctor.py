@@ -11,7 +11,7 @@ import pytest
 from tests.live.cells import KILL_WHILE_REAPED, TRAIN, die, guarded, on
 from tools.testbed.install import Installation
 from tools.testbed.machine import REPORT_E, simulated_libraries
-from tools.testbed.stacks import SPYDER_6, STACKS, TF_1_7, TF_1_8, TF_2_10, TF_2_22
+from tools.testbed.stacks import SPYDER_6, TF_1_7, TF_1_8, TF_2_10, TF_2_22
 
 GRID = Path(__file__).parents[1] / "programs" / "doctor_grid.py"
 DRIVER_CUDA = {"375.26": 8000, "390.46": 9010, "440.33": 10020, "470.82.01": 11040, "535.54": 12020}
@@ -41,7 +41,7 @@ def library(answer, component):
     return next(found for found in answer["libraries"] if found["component"] == component)
 
 
-@on(*STACKS)
+@on(TF_2_22, TF_1_7, extended=[TF_2_10, TF_1_8])
 def test_it_reports_an_error_wherever_tensorflow_refuses_and_none_where_all_fits(machine, stack):
     grid = list(itertools.product(*(good + bad for good, bad in CHOICES[stack])))
     supported = set(itertools.product(*(good for good, _bad in CHOICES[stack])))
@@ -94,7 +94,7 @@ def test_a_broken_library_costs_only_its_own_answer(machine, source, problem):
         file.write_text("<html>Your download will start soon</html>" * 9)
     kernel = machine.kernel(TF_2_10, TFGUARD_AUTOLOAD="0")
     kernel.must(
-        "%load_ext tfguard\nfrom tfguard.environment import probe; probe.PATIENCE_SECONDS = 8"
+        "%load_ext tfguard\nfrom tfguard.doctor.survey import probe; probe.PATIENCE_SECONDS = 8"
     )
     answer = json.loads(kernel.must("%tfguard doctor --json").text)
     assert causes(answer) == ["library-missing"]
@@ -106,7 +106,7 @@ def test_a_broken_library_costs_only_its_own_answer(machine, source, problem):
 
 
 def test_a_probe_that_is_just_being_reaped_keeps_its_answer(machine):
-    ask = "from tfguard.environment import probe; print(probe.ask([('driver', 'libcuda.so.1')]))"
+    ask = "from tfguard.doctor.survey import probe; print(probe.ask([('driver', 'libcuda.so.1')]))"
     result = machine.run(TF_1_8, "-c", KILL_WHILE_REAPED + ask)
     assert result.stderr == ""
     assert "'status': 0" in result.stdout

@@ -1,5 +1,6 @@
 """Status on old drivers, on a split card, and in a container."""
 
+import json
 import os
 
 import pytest
@@ -8,10 +9,17 @@ from tests.live.cells import MIB, TRAIN, guarded, used_mib
 from tools.gpusim.build import OLD_DRIVERS
 from tools.testbed.stacks import TF_1_8
 
-LISTED_BY_PYNVML = """
-import pynvml; pynvml.nvmlInit()
+LISTED_BY_BOTH = """
+import ctypes, os, pynvml, tfguard.cli
+ctypes.CDLL("libcudart.so.9.0").cudaSetDevice(0)
+print(os.getpid())
+pynvml.nvmlInit()
 handle = pynvml.nvmlDeviceGetHandleByIndex(0)
-print([process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)])
+try:
+    print([process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)])
+except pynvml.NVMLError as error:
+    print(error)
+tfguard.cli.main(["status", "--json"])
 """
 
 
@@ -23,13 +31,17 @@ def holders(kernel):
 @pytest.mark.parametrize("driver", OLD_DRIVERS)
 def test_an_old_driver_lists_every_process(simulate, driver):
     machine = simulate(old_nvml=driver)
-    first, second = guarded(machine, TF_1_8), guarded(machine, TF_1_8)
+    first = guarded(machine, TF_1_8)
     first.must("matmul()")
-    second.must("matmul()")
-    pids = [first.process.pid, second.process.pid]
-    assert str(pids) not in second.run(LISTED_BY_PYNVML).text
-    half = used_mib(first)[0] * MIB // 2
-    assert holders(second) == {(pids[0], "same-account"): half, (pids[1], "self"): half}
+    second = machine.run(TF_1_8, "-c", LISTED_BY_BOTH).stdout.splitlines()
+    pids, held = [first.process.pid, int(second[0])], used_mib(first)[0] * MIB
+    assert second[1] != str(pids)
+    processes = json.loads("".join(second[2:]))["gpus"][0]["processes"]
+    assert [(p["pid"], p["owner"]) for p in processes] == [
+        (pids[0], "same-account"),
+        (pids[1], "self"),
+    ]
+    assert [p["used_bytes"] for p in processes] == [held, 100 * MIB]
 
 
 def test_on_a_split_card_status_and_the_cap_are_about_this_process_s_instance(simulate):

@@ -37,7 +37,7 @@ FAILURES = {
 def test_a_failure_gets_its_cause(simulate, stack, failure):
     settings, setup, code, cause = FAILURES[failure]
     settings = {k: v[stack] if isinstance(v, dict) else v for k, v in settings.items()}
-    kernel = simulate(**settings).kernel(stack)
+    kernel = simulate(**settings).preloaded_kernel(stack)
     kernel.must("%load_ext tfguard\n" + setup)
     cell = kernel.run(IMPORT + code)
     if cell.died:
@@ -138,16 +138,6 @@ def test_a_silent_move_to_the_cpu_is_told_once(simulate, stack):
 def test_nothing_is_said_without_a_card_or_on_the_cpu_by_choice(
     simulate, stack, settings, environment, code
 ):
-    kernel = simulate(**settings).kernel(stack, **environment)
+    kernel = simulate(**settings).preloaded_kernel(stack, **environment)
     kernel.must("%load_ext tfguard")
     assert "tfguard" not in kernel.must(f"{IMPORT}\n{code}\nmatmul()").text
-
-
-def test_a_pasted_log_is_diagnosed_in_a_cell(machine):
-    kernel = machine.kernel(TF_1_8)
-    kernel.must("%load_ext tfguard")
-    pasted = (
-        "%%tfguard diagnose\n{braces} $x could not create cudnn handle: CUDNN_STATUS_ALLOC_FAILED"
-    )
-    assert kernel.must(pasted).causes == kernel.must("%tfguard explain").causes == ["no-headroom"]
-    assert not kernel.value("'tensorflow' in __import__('sys').modules")

@@ -38,7 +38,7 @@ def test_a_choice_stays_inside_the_inherited_variable(simulate, settings, inheri
 
 def test_auto_spreads_kernels_that_start_together(simulate):
     machine = simulate(count=5, reserved_mb="0,7000,0,0,0")
-    kernels = [machine.kernel(TF_1_8, TFGUARD_GPU="auto") for _ in range(4)]
+    kernels = [machine.preloaded_kernel(TF_1_8, TFGUARD_GPU="auto") for _ in range(4)]
     cells = [kernel.start("%load_ext tfguard\n" + IMPORT) for kernel in kernels]
     assert all(kernel.finish(cell).ok for kernel, cell in zip(kernels, cells, strict=True))
     for kernel in kernels:
@@ -47,7 +47,7 @@ def test_auto_spreads_kernels_that_start_together(simulate):
 
 
 def test_none_runs_on_the_cpu_without_a_word(machine):
-    kernel = machine.kernel(TF_2_22)
+    kernel = machine.preloaded_kernel(TF_2_22)
     kernel.must("%load_ext tfguard\n%tfguard gpu none")
     assert "tfguard[" not in kernel.must(IMPORT + "matmul()").text
     assert used_mib(kernel) == [0]
@@ -66,7 +66,7 @@ def test_a_choice_after_the_listing_waits_for_a_restart(simulate):
 
 
 def test_a_saved_choice_that_cannot_be_had_warns_and_can_be_mended(simulate):
-    kernel = simulate(count=2).kernel(TF_1_8, TFGUARD_GPU="5")
+    kernel = simulate(count=2).preloaded_kernel(TF_1_8, TFGUARD_GPU="5")
     assert "There is no GPU 5" in kernel.must("%load_ext tfguard\n" + IMPORT).text
     assert cards_used(kernel) == [0, 1]
     assert "remembered" in kernel.must("%tfguard gpu 0").text

@@ -39,7 +39,7 @@ def sources(folder):
     for step in (["init"], ["add", "."], [*author, "commit", "-m", "test"]):
         subprocess.run(["git", *step], cwd=repository, check=True, capture_output=True)
     sdist = SdistBuilder.from_ini_path(PROJECT / "pyproject.toml").build(folder)
-    return [build_wheel(folder), sdist, f"git+{repository.as_uri()}"]
+    return {"wheel": build_wheel(folder), "sdist": sdist, "git": f"git+{repository.as_uri()}"}
 
 
 def packages(python):
@@ -50,9 +50,15 @@ def packages(python):
 
 
 @pytest.mark.parametrize(
-    "versions", [["3.6"], pytest.param(NEWER, marks=pytest.mark.extended)], ids=["oldest", "newest"]
+    ("versions", "kinds"),
+    [
+        (["3.6"], ["sdist"]),  # pip builds the wheel from it
+        pytest.param(["3.6"], ["wheel", "git"], marks=pytest.mark.extended),
+        pytest.param(NEWER, ["wheel", "sdist", "git"], marks=pytest.mark.extended),
+    ],
+    ids=["oldest", "oldest-others", "newest"],
 )
-def test_each_kind_of_source_gives_a_whole_tfguard(machine, tmp_path, versions):
+def test_each_kind_of_source_gives_a_whole_tfguard(machine, tmp_path, versions, kinds):
     base = next(filter(None, map(find_python, versions)), None)
     if base is None:
         raise MissingPrerequisiteError(f"This needs python{versions[-1]}.")
@@ -61,7 +67,7 @@ def test_each_kind_of_source_gives_a_whole_tfguard(machine, tmp_path, versions):
     env, pip = SimpleNamespace(python=lambda: python), [python, "-m", "pip", "-qq"]
     if versions == ["3.6"]:  # the pip that it comes with cannot read today's wheels
         subprocess.run([*pip, "install", "pip==21.3.1"], check=True)
-    for source in sources(tmp_path):
+    for source in map(sources(tmp_path).get, kinds):
         subprocess.run([*pip, "install", "--no-compile", source], check=True, cwd=tmp_path)
         result = machine.run(env, "-m", "IPython", "-c", IN_IPYTHON, env={"TFGUARD_LANG": "zh_CN"})
         assert result.stderr == ""

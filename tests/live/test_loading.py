@@ -35,7 +35,7 @@ def test_loading_is_silent_and_dormant(machine, stack):
     assert not machine.home.exists()
 
 
-@on(TF_2_22, TF_1_8, extended=[TF_2_10])
+@on(TF_1_8, extended=[TF_2_22, TF_2_10])
 def test_loading_twice_unloading_and_reloading_are_clean(machine, stack):
     kernel = machine.kernel(stack)
     kernel.must(FOOTPRINT)
@@ -67,7 +67,7 @@ def test_after_an_unload_tensorflow_takes_the_card_as_it_would(machine):
 
 @on(TF_1_8, extended=[TF_2_22])
 def test_protect_does_what_the_magics_do(simulate, stack):
-    kernel = simulate(count=2).kernel(stack)
+    kernel = simulate(count=2).preloaded_kernel(stack)
     assert kernel.run("import tfguard; tfguard.protect(gpu=0, memory=4)").error == "UserError"
     assert kernel.status()["gpu_choice"]["source"] == "default"
 

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import pytest
+
+from tests.conftest import take_faults
 from tests.live.cells import IMPORT, TRAIN, guarded, on, used_mib
 from tools.testbed.stacks import TF_1_7, TF_1_8, TF_2_10, TF_2_22
 
@@ -18,14 +21,20 @@ CONTEXT_MIB = 100
 
 
 @on(TF_2_22, TF_1_8, extended=[TF_2_10, TF_1_7])
-def test_each_user_action_under_each_policy(simulate, stack):
-    kernel = simulate(count=2).kernel(stack)
+@pytest.mark.parametrize(
+    "policies",
+    # A cap changes all that growth does, and more.
+    [["3GB"], pytest.param(["growth", "3GB --reserve"], marks=pytest.mark.extended)],
+    ids=["cap", "others"],
+)
+def test_each_user_action_under_each_policy(simulate, stack, policies):
+    kernel = simulate(count=2).preloaded_kernel(stack)
     kernel.must(f"%run {ACTIONS}")
     stock = kernel.value("outcomes(None)")
     assert [name for name in stock if stock[name]["error"]] in ([], ["growth-on-one-card"])
     assert stock["nothing"]["used"][0] > 7000
 
-    for policy in ("growth", "3GB", "3GB --reserve"):
+    for policy in policies:
         for name, outcome in kernel.value(f"outcomes({policy!r})").items():
             context = (policy, name, outcome, stock[name])
             assert outcome["error"] == stock[name]["error"], context
@@ -66,5 +75,9 @@ def test_a_fault_inside_tfguard_is_one_warning_and_no_failed_cell(machine):
         engine.read = caps.allowance = None
         """
     )
-    text = "".join(kernel.must(TRAIN + "; os.write(2, b'x')").text for _ in range(3))
-    assert text.count("internal fault") == 1
+    cells = [kernel.run(TRAIN + "; os.write(2, b'x')") for _ in range(3)]
+    assert all(cell.ok for cell in cells)
+    assert "".join(cell.text for cell in cells).count("internal fault") == 1
+    report = machine.run(TF_1_8, "-m", "tfguard", "report").stdout
+    assert all(f"in {function}\n" in report for function in ("_measure", "report_run"))
+    assert take_faults(machine.home).count("Traceback") == 2

@@ -12,8 +12,8 @@ from tools.testbed.stacks import TF_1_7, TF_1_8, TF_2_10, TF_2_22
 # ipywidgets 8 and 7.6
 on_both_widgets = on(TF_2_22, TF_1_7)
 QUICK = """
-from tfguard.widgets import panel, sampler
-sampler.INTERVAL_SECONDS = 0.02
+from tfguard.widgets import manager, panel
+manager.INTERVAL_SECONDS = 0.02
 """
 THREADS = "[t.name for t in __import__('threading').enumerate()]"
 
@@ -33,7 +33,7 @@ def click(kernel, label):
     kernel.widgets.click(kernel.widgets.buttons(label)[-1])
 
 
-@on_both_widgets
+@on(TF_1_7, extended=[TF_2_22])
 def test_opening_it_takes_nothing_and_twenty_openings_leave_one_of_everything(machine, stack):
     kernel = machine.kernel(stack)
     cell = kernel.must("%load_ext tfguard\n%tfguard")
@@ -58,11 +58,11 @@ def test_only_what_changed_is_sent(machine, stack):
     ticks = machine.folder / "ticks"
     kernel.must(
         f"""
-        refresh = panel.Panel.refresh
+        draw = panel.Panel.draw
         def counted(*arguments):
-            refresh(*arguments)
+            draw(*arguments)
             with open({str(ticks)!r}, "a") as file: file.write(".")
-        panel.Panel.refresh = counted
+        panel.Panel.draw = counted
         block(10)
         %tfguard
         """
@@ -76,16 +76,11 @@ def test_only_what_changed_is_sent(machine, stack):
 
 
 def test_it_pauses_when_left_alone_and_a_click_resumes_it(machine):
-    kernel = guarded(machine, TF_1_7, QUICK + "sampler.PAUSE_SECONDS = 0.3")
+    kernel = guarded(machine, TF_1_7, QUICK + "manager.PAUSE_SECONDS = 0.3")
     kernel.must("%tfguard")
     listen(kernel, lambda: "Paused" in kernel.widgets.html)
     machine.set_sensor("temperature", 77)
-    waiting = """
-    import sys, threading
-    (thread,) = [t for t in threading.enumerate() if t.name == "tfguard-sampler"]
-    while sys._current_frames()[thread.ident].f_code.co_name != "wait": pass
-    """
-    kernel.run(waiting, silent=True)
+    kernel.run(f"while 'tfguard-sampler' in {THREADS}: pass", silent=True)
     assert "Paused" in kernel.widgets.html
     click(kernel, "Resume")
     listen(kernel, lambda: "77 °C" in kernel.widgets.html)
@@ -113,13 +108,25 @@ def test_a_yes_that_waited_behind_a_cell_and_an_old_button_do_nothing(simulate):
     kernel.must("%tfguard gpu reset")
     kernel.must("os.write(2, b'Loaded runtime CuDNN library: 1\\n');")  # a later finding
     assert kernel.widgets.models == {}
-    for _kernel in ("the same", "the next"):
-        kernel.widgets.click(use_gpu)
-        kernel.widgets.click(yes)
-        kernel.must("%load_ext tfguard")
-        assert kernel.status()["gpu_choice"]["source"] == "default"
-        assert not is_dead(kernel.process)
-        kernel.restart()
+    kernel.widgets.click(use_gpu)
+    kernel.widgets.click(yes)
+    assert kernel.status()["gpu_choice"]["source"] == "default"
+    assert not is_dead(kernel.process)
+
+
+def test_a_button_that_outlived_its_kernel_does_nothing_in_the_next(simulate):
+    kernel = guarded(simulate(count=2, reserved_mb="8150,0"), TF_1_7, "%tfguard gpu 0")
+    kernel.run("matmul()")
+    old = kernel.widgets.buttons("Use GPU 1") + kernel.widgets.buttons("Yes")
+    kernel.restart(now=True)
+    kernel.must("%load_ext tfguard\n%tfguard gpu 0\n" + IMPORT)
+    kernel.run("matmul()")
+    (new,) = kernel.widgets.buttons("Use GPU 1")
+    for button in old:
+        kernel.widgets.click(button)
+    assert kernel.status()["gpu_choice"]["requested"]["indices"] == [0]
+    kernel.widgets.click(new)
+    assert kernel.status()["gpu_choice"]["requested"]["indices"] == [1]
 
 
 def test_hostile_names_stay_text(machine):

@@ -5,7 +5,7 @@ import sys
 
 import psutil
 
-from tfguard import processes
+from tfguard.gpu import processes
 from tools.testbed.kernel import wait_for
 
 # Stays as a killed kernel is for a moment: its main thread has ended, and another has not.

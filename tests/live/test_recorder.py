@@ -1,6 +1,7 @@
 """Native output still reaches the host once, in order, and in its own cell."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.live.cells import (
     on,
     on_every_ipykernel,
     recorders,
+    stock,
 )
 from tools.testbed.kernel import is_dead, wait_for
 from tools.testbed.stacks import TF_1_8, TF_2_10, TF_2_22
@@ -48,14 +50,13 @@ def test_each_line_lands_once_in_its_own_cell_though_more_cells_wait(machine, st
             assert kernel.finish(cell).text == "".join(f"{number} {n}\n" for n in range(50))
 
 
-def test_a_flood_under_the_gil_hangs_stock_ipykernel(machine):
-    kernel = machine.kernel(TF_2_22)
-    kernel.start(FLOOD)
-    waiting_in = f"/proc/{kernel.process.pid}/wchan"
-    assert wait_for(lambda: "pipe_write" in open(waiting_in).read())  # noqa: SIM115
-    with pytest.raises(TimeoutError):
-        kernel.finish(kernel.start("pass"), patience=3)
-    assert "pipe_write" in open(waiting_in).read()  # noqa: SIM115
+def test_a_flood_under_the_gil_hangs_ipykernel_only_without_tfguard(machine):
+    unguarded = stock(machine, TF_2_22)
+    unguarded.start(FLOOD)
+    waiting_in = Path(f"/proc/{unguarded.process.pid}/wchan")
+    wait_for(lambda: "pipe_write" in waiting_in.read_text())
+    guarded(machine, TF_2_22).must(FLOOD)
+    assert "pipe_write" in waiting_in.read_text()
 
 
 @on_every_ipykernel
@@ -114,7 +115,7 @@ def test_it_survives_interrupts_and_children_and_leaves_no_process(machine, stac
 
 @on(TF_2_10, TF_1_8, extended=[TF_2_22])
 def test_a_killed_recorder_gives_fd_2_back_at_once(machine, stack):
-    kernel = machine.kernel(stack)
+    kernel = machine.preloaded_kernel(stack)
     kernel.must("import os, time; host = os.fstat(2).st_ino\n%load_ext tfguard")
     kernel.must(IMPORT)
     (recorder,) = recorders(kernel)
@@ -131,7 +132,7 @@ def test_a_killed_recorder_gives_fd_2_back_at_once(machine, stack):
 
 
 def test_a_recorder_that_is_just_being_reaped_is_no_fault(machine):
-    kernel = machine.kernel(TF_1_8)
+    kernel = machine.preloaded_kernel(TF_1_8)
     for code in (KILL_WHILE_REAPED, "%load_ext tfguard", IMPORT):
         kernel.must(code)
     (recorder,) = recorders(kernel)
@@ -170,7 +171,7 @@ def test_fd_2_redirected_for_several_cells_and_then_given_back(machine):
 
 
 @pytest.mark.parametrize("first", ["wurlitzer", "tfguard"])
-@on(TF_1_8, TF_2_10)
+@on(TF_1_8, extended=[TF_2_10])
 def test_wurlitzer_still_gets_every_line(machine, stack, first):
     # As Spyder 5 sets a kernel up.
     options = [] if stack is TF_1_8 else ["--IPKernelApp.capture_fd_output=False"]

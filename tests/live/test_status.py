@@ -34,7 +34,7 @@ def test_pending_then_active_then_too_late_until_a_restart(machine, stack):
     kernel.must(IMPORT + "block(10)")
     assert (state(kernel), used_mib(kernel)) == ("active", [3172])
 
-    other = machine.kernel(stack)
+    other = machine.preloaded_kernel(stack)
     other.must("%load_ext tfguard")
     assert other.status()["policy"]["source"] == "default"
 

@@ -11,6 +11,14 @@ from tools.testbed.machine import REPORT_E
 from tools.testbed.stacks import TF_1_7, TF_1_8, TF_2_22
 
 PROMPT = r"In \[\d+\]: "
+CRASHES = pytest.mark.parametrize(
+    ("stack", "card", "code"),
+    [
+        (TF_1_7, REPORT_E, "conv()"),
+        pytest.param(TF_2_22, {"cudnn": 90100}, FIT, marks=pytest.mark.extended),
+    ],
+    ids=["report-e", "xla"],
+)
 
 
 def type_in(terminal, *lines):
@@ -27,11 +35,7 @@ def ipython(machine, stack):
     return terminal
 
 
-@pytest.mark.parametrize(
-    ("stack", "card", "code"),
-    [(TF_1_7, REPORT_E, "conv()"), (TF_2_22, {"cudnn": 90100}, FIT)],
-    ids=["report-e", "xla"],
-)
+@CRASHES
 def test_a_crash_goes_to_stderr_and_to_the_next_ipython(simulate, stack, card, code):
     machine = simulate(**card)
     (machine.folder / "train.py").write_text(code)
@@ -64,11 +68,7 @@ def test_ctrl_c_a_flood_and_exit(machine, stack):
     assert list(machine.home.rglob("*.json")) == []
 
 
-@pytest.mark.parametrize(
-    ("stack", "card", "code"),
-    [(TF_1_7, REPORT_E, "conv()"), (TF_2_22, {"cudnn": 90100}, FIT)],
-    ids=["report-e", "xla"],
-)
+@CRASHES
 def test_the_finding_follows_the_log_though_the_parent_reaps_at_once(simulate, stack, card, code):
     machine = simulate(**card)
     (machine.folder / "train.py").write_text(IMPORT + code)

@@ -167,6 +167,7 @@ def in_a_fork(action, policy):
 
 def outcomes(policy):
     if policy:  # once, and not in every fork
-        for name in ("subcommands", "guard.watcher", "capture.link", "gpu.flight"):
+        for name in ("magics", "guard.watcher", "guard.hosts.spyder", "capture.link", "gpu.nvml"):
             importlib.import_module("tfguard." + name)
+        importlib.import_module("tfguard.commands.table").commands()
     return {name: in_a_fork(action, policy) for name, action in ACTIONS.items()}

@@ -8,7 +8,7 @@ import nbformat
 import pytest
 
 from tests.unit import logs
-from tfguard import logfile
+from tfguard.capture import logfile
 from tfguard.diagnosis.causes import CAUSES
 
 FAILURE = "正在启动内核\n" + logs.log("E 无法创建cudnn句柄：状态未知")

@@ -1,5 +1,6 @@
 """The pure decisions that a live kernel cannot easily be made to face."""
 
+import functools
 import sys
 
 import pytest
@@ -7,18 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit import logs
-from tfguard import postmortem
+from tfguard.base.untrusted import clean
 from tfguard.capture import ending
 from tfguard.diagnosis import engine
-from tfguard.gpu.cuda import Device
+from tfguard.frameworks.tensorflow import config
+from tfguard.guard import postmortem
 from tfguard.model import usage
 from tfguard.model.facts import Facts, Runtime
 from tfguard.model.gpus import Gpu, Holder, Snapshot
 from tfguard.model.policy import Allowance, MemoryPolicy, PolicyStatus
 from tfguard.model.sizes import GIB, MIB
-from tfguard.policy import caps, claims
+from tfguard.policy import caps, choice
 from tfguard.render import layout
-from tfguard.untrusted import clean
 
 SEGV, KILL, TERM = -11, -9, -15  # as Linux reports a death by signal
 has_sigkill = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGKILL")
@@ -36,10 +37,11 @@ def test_a_cap_is_even_leaves_the_reserve_and_survives_as_a_fraction(
 ):
     gpu = Gpu(0, total_bytes=total, used_bytes=int(taken * total))
     policy = MemoryPolicy("limit", fraction=fraction)
-    card = caps.allowance(policy, Device("bus", total, major), gpu, release)
+    reserve = functools.partial(config.default_reserve, release, major)
+    card = caps.allowance(policy, "bus", total, gpu, reserve)
     assert card.limit_bytes % (2 * MIB) == 0
     assert 0 < card.limit_bytes <= max(fraction * total, 2 * MIB)
-    spare = gpu.free_bytes - caps.tensorflow_reserve(gpu.free_bytes, release, major)
+    spare = gpu.free_bytes - reserve(gpu.free_bytes)
     assert card.limit_bytes <= max(spare, caps.SMALLEST_ROOM)
     assert int(caps.shared_fraction([card])[0] * total) == card.limit_bytes
 
@@ -47,7 +49,7 @@ def test_a_cap_is_even_leaves_the_reserve_and_survives_as_a_fraction(
 def test_accounts_break_a_tie_between_idle_cards_differently():
     idle = [Gpu(index, total_bytes=8 * GIB, used_bytes=index * MIB) for index in range(4)]
     unclaimed = dict.fromkeys(range(4), 0)
-    assert {claims.freest(idle, unclaimed, uid).index for uid in range(1000, 1004)} == {0, 1, 2, 3}
+    assert {choice.freest(idle, unclaimed, uid).index for uid in range(1000, 1004)} == {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfguard
-from tfguard import compatibility
-from tfguard.compatibility import needs
-from tfguard.diagnosis import doctor
-from tfguard.environment import elf, wheel
-from tfguard.model.environment import Copy, Driver, Environment, Library, Package, Wheel
+from tfguard import doctor
+from tfguard.diagnosis import compatibility
+from tfguard.doctor import needs, output, report
+from tfguard.doctor.model import Copy, Driver, Environment, Library, Package, Wheel
+from tfguard.doctor.survey import elf, wheel
 from tfguard.model.gpus import Gpu, Snapshot
 from tfguard.model.versions import parse, show
-from tfguard.render import checkup, report, schema
 
 
 def machine(system, python, package, card="7.5", driver="560.94", cudnn=None, **changes):
@@ -175,7 +174,7 @@ def test_a_later_release_that_says_nothing_of_itself_is_unknown():
     silent = Wheel(Package("tensorflow", "3.0.0"), has_cuda=True)
     result = doctor.examine(machine("linux", "3.15.0", "tensorflow==3.0.0", wheel=silent))
     assert (result.findings, result.checks[2].result) == ((), "unknown")
-    assert "not everything could be checked" in checkup.text(result, 100)
+    assert "not everything could be checked" in output.text(result, 100)
 
 
 @given(
@@ -194,8 +193,8 @@ def test_every_error_gets_a_plan_and_any_release_in_it_fits_the_card(
     )
     result = doctor.examine(found)
     assert bool(result.steps) == any(finding.severity == "error" for finding in result.findings)
-    assert schema.checkup(result).isascii()
-    text = checkup.text(result, 80)
+    assert output.as_json(result).isascii()
+    text = output.text(result, 80)
     for release in re.findall(r"==([\d.]+)\.\*", text):
         advised = compatibility.build(parse(release), build.system)
         python = re.search(r"environment with 64-bit Python ([\d.]+)", text)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import tfguard
 from tests.unit import logs
 from tests.unit.test_causes import LABELLED, problems
-from tfguard import locale
+from tfguard.base import locale
 from tfguard.diagnosis import scanner
 from tfguard.diagnosis.anchors import Anchors
 from tfguard.diagnosis.causes import SIGNS

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfguard.faults import UserError
+from tfguard.base.faults import UserError
 from tfguard.settings import chain, config_file, values
 
 

@@ -71,7 +71,7 @@ def test_files_go_after_a_week_but_not_those_in_use(folder):
     remembered = Remembered(folder, "notebook")
     remembered.set("memory", "1GB")
     remembered.set("gpu", "1")
-    sessions.SessionFile(folder, 1, sessions.Session("1@1", "notebook")).mark_idle()
+    sessions.SessionFile(folder, 1, sessions.Session("1@1", "notebook")).mark(False)
     age(folder, 8)
     remembered.set("gpu", "2")
     assert (remembered.get("memory"), remembered.get("gpu")) == (None, "2")

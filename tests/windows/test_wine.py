@@ -10,6 +10,7 @@ import shutil
 
 import pytest
 
+from tests.conftest import check_for_faults
 from tests.live.cells import said
 from tests.unit import logs
 from tools.testbed.kernel import wait_for
@@ -54,7 +55,8 @@ def windows(tmp_path_factory):
 @pytest.fixture
 def home(windows):
     shutil.rmtree(windows.folder / "home", ignore_errors=True)
-    return windows.folder / "home"
+    yield windows.folder / "home"
+    check_for_faults(windows.folder / "home")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The kernel's side of one recorder: starts it, talks to it, and stands in if it dies."""
+"""The kernel's side of one recorder: starts it, talks to it, and takes over if it dies."""
 
 import array
 import contextlib
@@ -10,8 +10,8 @@ import sys
 import threading
 from typing import Any, Dict, Optional, Sequence
 
+from tfguard.base.faults import contained
 from tfguard.capture import launch, stderr
-from tfguard.faults import contained
 from tfguard.model import codec
 
 _SILENCE_SECONDS = 10
@@ -37,7 +37,7 @@ class RecorderLink:
             # A fork that becomes a daemon must not keep the host's stderr open.
             os.register_at_fork(after_in_child=self._close_descriptors)
         self.note(pid=self._pid, **notes)
-        threading.Thread(target=self._stand_by, name="tfguard-watchdog", daemon=True).start()
+        threading.Thread(target=self._take_over, name="tfguard-watchdog", daemon=True).start()
         with self._switching:
             if not self._closed:
                 stderr.point_at(self._writer)
@@ -76,7 +76,7 @@ class RecorderLink:
         self._has_news = False
         return text
 
-    def cover(self) -> int:
+    def intercept(self) -> int:
         """Takes fd 2 back from a borrower, who still gets the output. Returns the borrower's."""
         borrower = os.dup(2)
         self.ask("divert", borrower)
@@ -147,7 +147,7 @@ class RecorderLink:
                 os.close(self._writer)
 
     @contained()
-    def _stand_by(self) -> None:
+    def _take_over(self) -> None:
         """When the recorder has ended, passes on what is left and what children still write."""
         self._process.wait()
         self._give_back()

@@ -4,9 +4,9 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, Dict, Optional, Sequence
 
-from tfguard.capture import ipykernel_capture, stderr
+from tfguard.base.locale import _
+from tfguard.capture import stderr
 from tfguard.capture.recorder import oom
-from tfguard.locale import _
 
 if TYPE_CHECKING:
     from tfguard.capture.link import RecorderLink
@@ -27,7 +27,6 @@ class Tap:
         self._failures = 0
         self._earlier = ""
         self._notes: Dict[str, Any] = {
-            "on_death": "tfguard.postmortem",
             "path": [*filter(os.path.isabs, sys.path), _PACKAGE_FOLDER],
             "oom_counter": oom.counter_file(),
             "gap_notice": "\n" + _("[tfguard: {count} bytes of output were dropped here]") + "\n",
@@ -65,12 +64,12 @@ class Tap:
         self._link = RecorderLink(self._notes, self._keep_open)
         self._failures -= 1
 
-    def cover(self) -> None:
+    def intercept(self) -> None:
         """For the length of a cell, listens in front of wurlitzer."""
         if self._link and self._link.is_open and not self._link.owns_stderr():
-            self._borrower = self._link.cover()
+            self._borrower = self._link.intercept()
 
-    def uncover(self, borrower_is_there: bool) -> None:
+    def restore(self, borrower_is_there: bool) -> None:
         if self._link and self._borrower is not None:
             borrower, self._borrower = self._borrower, None
             if borrower_is_there:
@@ -87,10 +86,7 @@ class Tap:
 
     def take(self) -> str:
         """What was written since the last call. By then the host has received it."""
-        text = self._link.take() if self._link else ""
-        if text:
-            ipykernel_capture.catch_up()
-        return text
+        return self._link.take() if self._link else ""
 
     def journal(self) -> str:
         return self._earlier + (self._link.ask("journal") if self._link else "")

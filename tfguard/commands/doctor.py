@@ -4,34 +4,42 @@ import contextlib
 import getpass
 import os
 import socket
-from typing import Dict, Optional
+from typing import TYPE_CHECKING, Dict
 
-from tfguard import __version__
-from tfguard.commands import Reply, explain
-from tfguard.diagnosis import doctor
-from tfguard.environment.survey import survey
-from tfguard.gpu import nvml, visibility
+from tfguard.base import fault_log
+from tfguard.base.locale import N_
+from tfguard.base.version import VERSION
+from tfguard.commands import explain
+from tfguard.commands.command import JSON, Command, Reply, Request, with_findings
 from tfguard.guard.core import Guard
-from tfguard.guard.protection import Protection
-from tfguard.model.environment import Checkup
 from tfguard.render import findings, status
-from tfguard.render import report as report_text
-from tfguard.settings import chain, startup_file
+
+if TYPE_CHECKING:
+    from tfguard.doctor.model import Checkup
 
 
-def checkup() -> Checkup:
-    autoload = chain.saved("autoload").value
-    if autoload == "on" and not startup_file.is_found():
-        autoload = "broken"
-    return doctor.examine(survey(visibility.mark_visible(nvml.snapshot()), autoload))
+def checkup(guard: Guard) -> "Checkup":
+    from tfguard.doctor import examine, survey
+
+    return examine(survey.survey(guard.policy.sampler.snapshot()))
 
 
-def report(guard: Optional[Guard], protection: Protection) -> Reply:
+def _doctor(request: Request) -> Reply:
+    from tfguard.doctor import output
+
+    result, width = checkup(request.guard), request.guard.host.width()
+    text = output.as_json(result) if JSON.name in request.options else output.text(result, width)
+    return with_findings(text, result.findings)
+
+
+def _report(request: Request) -> Reply:
+    from tfguard.doctor import report
+
+    guard = request.guard
     last, crash = explain.last(guard)
-    policy = status.memory_sentence(protection.memory.status())
+    heading = [f"tfguard {VERSION}", status.memory_sentence(guard.policy.framework.status())]
     death = findings.death(crash) if crash else None
-    heading = [f"tfguard {__version__}", policy]
-    return Reply(report_text.markdown(heading, checkup(), last, death, _masks()))
+    return Reply(report.markdown(heading, checkup(guard), last, death, fault_log.read(), _masks()))
 
 
 def _masks() -> Dict[str, str]:
@@ -40,3 +48,8 @@ def _masks() -> Dict[str, str]:
     with contextlib.suppress(KeyError, OSError, ImportError):  # a container's user may have no name
         masks[getpass.getuser()] = "<user>"
     return {**masks, home: "~", os.path.realpath(home or os.sep).rstrip(os.sep): "~"}
+
+
+_HELP = N_("check that the installed versions fit")
+DOCTOR = Command("doctor", _doctor, _HELP, 70, options=(JSON,), in_terminal=True)
+REPORT = Command("report", _report, N_("Markdown for a bug report"), 71, in_terminal=True)

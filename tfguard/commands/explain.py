@@ -1,30 +1,40 @@
 """`diagnose`, `explain` and `log`."""
 
 import difflib
+import sys
 import time
-from typing import Iterable, List, Optional, Sequence, Tuple
+from typing import List, Optional, Sequence, Tuple
 
-from tfguard.commands import Reply
+from tfguard.base import locale
+from tfguard.base.faults import UserError
+from tfguard.base.locale import N_, _
+from tfguard.base.untrusted import clean
+from tfguard.capture import logfile
+from tfguard.commands.command import JSON, Command, Reply, Request, with_findings
 from tfguard.diagnosis import engine
 from tfguard.diagnosis.causes import CAUSES
-from tfguard.faults import UserError
 from tfguard.guard.core import Guard
-from tfguard.locale import _
 from tfguard.model.facts import Crash
 from tfguard.model.findings import Finding
 from tfguard.render import findings as text
-from tfguard.render import layout
+from tfguard.render import layout, schema
 from tfguard.settings.values import tidy
 from tfguard.state import crashes
-from tfguard.state.folder import Folder
-from tfguard.untrusted import clean
 
 
-def diagnose(log: Iterable[str]) -> List[Finding]:
-    return engine.diagnose(engine.read(log))
+def _diagnose(request: Request) -> Reply:
+    host = request.guard.host
+    if request.cell is None and not request.value and host.can_ask():
+        locale.write(sys.stderr, _("Paste the log, then press Ctrl-D (on Windows Ctrl-Z, Enter)."))
+    log = logfile.read(request.value or "-") if request.cell is None else [request.cell]
+    found = engine.diagnose(engine.read(log))
+    request.guard.reporter.keep(found)
+    if JSON.name in request.options:
+        return with_findings(schema.findings(found), found)
+    return with_findings(text.report(found, host.width()), found)
 
 
-def explain_cause(name: str, width: int) -> Reply:
+def _explain_cause(name: str, width: int) -> Reply:
     cause = tidy(name).replace("tfguard[", "").strip("]:").replace("_", "-").replace(" ", "-")
     if cause not in CAUSES:
         close = difflib.get_close_matches(cause, CAUSES, 3, 0.5) or list(CAUSES)
@@ -34,25 +44,28 @@ def explain_cause(name: str, width: int) -> Reply:
     return Reply("\n".join([*headline, *_background(cause, width)]))
 
 
-def last(guard: Optional[Guard]) -> Tuple[Sequence[Finding], Optional[Crash]]:
+def last(guard: Guard) -> Tuple[Sequence[Finding], Optional[Crash]]:
     """This kernel's last finding, else its notebook's last crash. In a terminal, the user's."""
-    if guard and guard.reporter.last:
+    if guard.reporter.last:
         return guard.reporter.last, guard.reporter.crash
-    crash = crashes.last(Folder(), guard.host.crash_keys() if guard else None)
+    crash = crashes.last(guard.policy.folder, guard.host.crash_keys() or None)
     return engine.diagnose_crash(crash)[:1] if crash else [], crash
 
 
-def explain_last(guard: Optional[Guard], width: int) -> Reply:
-    findings, crash = last(guard)
+def _explain(request: Request) -> Reply:
+    width = request.guard.host.width()
+    if request.value:
+        return _explain_cause(request.value, width)
+    findings, crash = last(request.guard)
     if findings:
         return _at_length(findings, crash, width)
     message = _("There is no finding or crash to explain. Name a cause to read about it: {causes}.")
     return Reply("\n".join(layout.wrap(message.format(causes=", ".join(CAUSES)), width)))
 
 
-def log(guard: Guard) -> Reply:
-    parts = []
-    crash = guard.reporter.crash or crashes.last(Folder(), guard.host.crash_keys())
+def _log(request: Request) -> Reply:
+    guard, parts = request.guard, []
+    crash = guard.reporter.crash or crashes.last(guard.policy.folder, guard.host.crash_keys())
     if crash and crash.log:
         parts += [_("Native output of the kernel that died:"), crash.log.rstrip()]
     journal = guard.watcher.tap.journal().rstrip() if guard.watcher else ""
@@ -80,3 +93,19 @@ def _background(cause: str, width: int) -> List[str]:
         code = [("    " + line).rstrip() for line in CAUSES[cause].code.splitlines()]
         lines += ["", "  " + _("In plain TensorFlow:"), *code]
     return lines
+
+
+EXPLAIN = Command(
+    "explain",
+    _explain,
+    N_("the last finding or crash, or a cause"),
+    40,
+    "[CAUSE]",
+    in_terminal=True,
+    suggest=lambda guard, words: () if words else list(CAUSES),
+)
+LOG = Command("log", _log, N_("the captured native output"), 60)
+_HELP = N_("name the cause in a log")
+DIAGNOSE = Command(
+    "diagnose", _diagnose, _HELP, 80, "[FILE | -]", (JSON,), in_terminal=True, takes_cell=True
+)

@@ -6,17 +6,18 @@ import sys
 import traceback
 from typing import Any, Optional
 
-from tfguard.commands import Action, Reply
+from tfguard.base.locale import N_, _
+from tfguard.base.untrusted import clean
+from tfguard.commands.command import Button, Command, Question, Reply, Request
 from tfguard.guard.core import Guard
-from tfguard.locale import _
 from tfguard.model.sizes import format_size
-from tfguard.policy import pool
-from tfguard.untrusted import clean
 
 _LISTED = 5
 
 
-def release(guard: Guard) -> Action:
+def _release(request: Request) -> Question:
+    guard = request.guard
+
     def run() -> Reply:
         before = _in_use(guard)
         _drop_tracebacks(guard.shell)
@@ -32,7 +33,7 @@ def release(guard: Guard) -> Action:
             )
             freed = format_size(max(before - after, 0))
             lines = [message.format(freed=freed, used=format_size(after))]
-        largest = pool.largest_variables(guard.shell.user_ns, _LISTED)
+        largest = guard.policy.framework.largest_variables(guard.shell.user_ns, _LISTED)
         if largest:
             lines.append(_("The largest variables on the GPU, which `del` would free:"))
             lines += [f"{format_size(size):>11}  {clean(name, 60)}" for name, size in largest]
@@ -41,11 +42,11 @@ def release(guard: Guard) -> Action:
     question = _(
         "Drop the last traceback and the cached outputs? %debug, Out and _ will lose them."
     )
-    return Action(question, run)
+    return Question(question, run)
 
 
 def _in_use(guard: Guard) -> Optional[int]:
-    by_card = pool.bytes_in_use(guard.protection.memory.given(), guard.is_listening)
+    by_card = guard.bytes_in_use()
     return sum(by_card.values()) if by_card else None
 
 
@@ -69,3 +70,7 @@ def _drop_tracebacks(shell: Any) -> None:
     for name in ("last_exc", "last_type", "last_value", "last_traceback"):
         vars(sys).pop(name, None)
     shell.InteractiveTB.tb = shell.last_execution_result = None
+
+
+_BUTTON = Button(lambda value: _("Release"))
+RELEASE = Command("release", _release, N_("drop tracebacks and outputs"), 53, button=_BUTTON)

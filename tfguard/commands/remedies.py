@@ -1,79 +1,65 @@
-"""`restart`, and carrying out the remedies of a finding."""
+"""Turns the remedies of findings into buttons, and into the menu of `fix`."""
 
-from typing import List, Sequence, Union
+import sys
+from dataclasses import dataclass
+from typing import Iterable, List, Optional, Sequence
 
-from tfguard import processes
-from tfguard.commands import Action, Reply, release, settings, stop
-from tfguard.diagnosis.remedies import stop as stop_remedy
-from tfguard.faults import UserError
-from tfguard.glance import CHANGED
+from tfguard.base import locale
+from tfguard.base.locale import N_, _
+from tfguard.commands import table
+from tfguard.commands.command import Answer, Button, Command, Reply, Request
 from tfguard.guard.core import Guard
-from tfguard.locale import _
 from tfguard.model.findings import Finding, Remedy
-from tfguard.model.gpus import Snapshot
 from tfguard.state.folder import Folder
-from tfguard.state.remembered import Remembered
-
-_SETTINGS = {"set-memory": "memory", "use-gpu": "gpu"}
 
 
-def restart(guard: Guard) -> Action:
-    if not guard.host.is_kernel:
-        raise UserError(
-            _("IPython in a terminal cannot restart itself. Exit, and start it in the same shell.")
-        )
+@dataclass(frozen=True)
+class Offer:
+    """A command of the table that has a button, and the value to run it with."""
 
-    def run() -> Reply:
-        reply = Reply(_("The kernel is being restarted. Then run the notebook's cells again."))
-        if guard.desk:
-            guard.desk.close(reply.text)
-        guard.host.restart()
-        return reply
+    command: str
+    value: str = ""
+    summary: str = ""
 
-    return Action(restart_question(), run)
+    @property
+    def button(self) -> Button:
+        return table.commands()[self.command].button or Button()
 
+    @property
+    def label(self) -> str:
+        return self.button.label(self.value) if self.button.label else self.summary
 
-def restart_question() -> str:
-    return _("Restart this kernel? All its variables will be lost.")
+    @property
+    def line(self) -> str:
+        return f"%tfguard {self.command} {self.value}".rstrip()
 
-
-def offered(findings: Sequence[Finding], folder: Folder) -> List[Remedy]:
-    """The remedies that tfguard can carry out now."""
-    return [
-        remedy
-        for finding in findings
-        for remedy in finding.remedies
-        if remedy.is_runnable
-        and (remedy.id != "stop" or processes.guarded_kernel(folder, int(remedy.argument or 0)))
-    ]
+    def carry_out(self, guard: Guard) -> Answer:
+        return table.commands()[self.command].run(Request(guard, (self.value,), is_remedy=True))
 
 
-def stops(snapshot: Snapshot) -> List[Remedy]:
-    holders = {holder.pid: holder for gpu in snapshot.gpus for holder in gpu.holders or ()}
-    return list(filter(None, map(stop_remedy, holders.values())))
+def offers(remedies: Iterable[Optional[Remedy]]) -> List[Offer]:
+    """A remedy that the table does not know, as from a later release's kernel, gets no button."""
+    with_buttons = [name for name, command in table.commands().items() if command.button]
+    runnable = (remedy for remedy in remedies if remedy and remedy.is_runnable)
+    every = (Offer(str(r.command).split()[1], r.argument or "", r.summary) for r in runnable)
+    return [offer for offer in every if offer.command in with_buttons]
 
 
-def remember(remembered: Remembered, remedy: Remedy) -> None:
-    """Leaves a remedy's setting for the next kernel, without the help of this one."""
-    key = _SETTINGS[remedy.id]
-    value = settings.parse(key, str(remedy.argument))
-    if value is None:
-        remembered.forget(key)
-    elif not (remembered.set(key, value) and remembered.set(CHANGED, key)):
-        raise UserError(_("The setting could not be stored, so the kernel was not restarted."))
+def possible_now(findings: Sequence[Finding], folder: Folder) -> List[Offer]:
+    every = offers(remedy for finding in findings for remedy in finding.remedies)
+    return [offer for offer in every if offer.button.is_possible(folder, offer.value)]
 
 
-def carry_out(guard: Guard, remedy: Remedy) -> Union[Reply, Action]:
-    """A setting is remembered. If it came too late, the restart is the next question."""
-    if remedy.id == "stop":
-        return stop.stop(guard.protection.folder, guard.host.name(), str(remedy.argument))
-    if remedy.id == "release":
-        return release.release(guard)
-    if remedy.id == "restart":
-        return restart(guard)
-    key = _SETTINGS[remedy.id]
-    reply = settings.change(guard.protection, key, str(remedy.argument), remember=True)
-    if not (reply.needs_restart and guard.host.is_kernel):
-        return reply
-    action = restart(guard)
-    return Action(f"{reply.text}\n{action.question}", action.run)
+def _fix(request: Request) -> Answer:
+    guard = request.guard
+    offered = possible_now(guard.reporter.last, guard.policy.folder)
+    if not offered:
+        return Reply(_("There is no remedy that tfguard can carry out now."))
+    choices = {str(number): offer for number, offer in enumerate(offered, 1)}
+    for number, offer in choices.items():
+        locale.write(sys.stdout, f"{number}. {offer.summary}  ({offer.line})")
+    answer = guard.host.ask(_("Which one? Type its number, or nothing to cancel:"))
+    return choices[answer].carry_out(guard) if answer in choices else Reply(_("Cancelled."))
+
+
+FIX = Command("fix", _fix, N_("choose one of the last finding's remedies"), 50)

@@ -1,141 +1,143 @@
-"""`memory`, `gpu` and `config`."""
+"""`memory` and `gpu`."""
 
-import os
-from typing import List, Optional
+from typing import Callable, List, Optional
 
-from tfguard import paths
-from tfguard.commands import Reply
-from tfguard.faults import UserError
-from tfguard.glance import CHANGED
-from tfguard.guard.protection import Protection
-from tfguard.locale import _
+from tfguard.base.faults import UserError
+from tfguard.base.locale import _
+from tfguard.base.untrusted import clean
+from tfguard.commands import restart
+from tfguard.commands.command import (
+    Answer,
+    Button,
+    Command,
+    Option,
+    OutsideKernel,
+    Question,
+    Reply,
+    Request,
+)
+from tfguard.guard.process_policy import ProcessPolicy
+from tfguard.guard.startup_checks import CHANGED
+from tfguard.model.states import State
 from tfguard.render import layout, status
-from tfguard.settings import chain, config_file, startup_file, values
-from tfguard.untrusted import clean
+from tfguard.settings import saving, values
+from tfguard.state.remembered import Remembered
 
 
 def change(
-    protection: Protection, key: str, text: str, save: bool = False, remember: bool = False
+    policy: ProcessPolicy, key: str, text: str, save: bool = False, remember: bool = False
 ) -> Reply:
-    """Sets `memory` or `gpu`. Everything is checked before anything is changed."""
-    value = parse(key, text)
+    """Everything is checked before anything is changed."""
+    value = values.parse(key, text)
     if key == "gpu" and value:
-        protection.gpu.check(values.parse_gpu(value))
-    sentences = [_save(key, value)] if save else []
+        policy.gpu.check(values.parse_gpu(value))
+    sentences = [layout.join_sentences(saving.save(key, value))] if save else []
     if value is None:
-        protection.settings.reset(key)
+        policy.settings.reset(key)
     else:
-        protection.settings.hold(key, value)
-    state = _apply(protection, key, value)
-    late = state in ("too-late", "unknown")
+        policy.settings.hold(key, value)
+    apply(policy, key, value)
+    late = _state(policy, key) in ("too-late", "unknown")
+    remembered = policy.settings.remembered(key)
+    differs = remembered not in (None, value)
     # Going back to the value in effect takes back a change that waits for the restart.
-    remembered = protection.settings.remembered(key)
-    waiting = remembered not in (None, value)
-    taken_back = waiting and _is_fixed(protection, key)
-    kept = bool(value) and (late or remember or taken_back)
-    kept = kept and protection.settings.remember(key, str(value))
-    if kept and late and protection.remembered:
-        protection.remembered.set(CHANGED, key)
-    sentences.insert(0, _outcome(protection, key))
+    is_fixed = (
+        policy.framework.runtime().device == "gpu" if key == "memory" else policy.gpu.is_fixed()
+    )
+    kept = bool(value) and (late or remember or (differs and is_fixed))
+    kept = kept and policy.settings.remember(key, str(value))
+    if kept and late and policy.remembered:
+        policy.remembered.set(CHANGED, key)
+    sentences.insert(0, outcome(policy, key))
     if kept and (late or remember):
         message = _("It is remembered for this notebook until `%tfguard {key} reset`.")
         sentences.append(message.format(key=key))
-    elif waiting and not kept:
+    elif differs and not kept:
         message = _("This wins over the remembered {value}; delete the line to use that.")
         sentences.append(message.format(value=remembered))
     return Reply(layout.join_sentences(sentences), late and (kept or value is None or save))
 
 
-def show(protection: Protection, key: str) -> Reply:
-    return Reply(_outcome(protection, key))
-
-
-def config(protection: Optional[Protection], key: Optional[str], text: Optional[str]) -> Reply:
-    if key is None:
-        lines = [_describe(key) for key in values.KEYS]
-        path = _("Your config file: {path}").format(path=clean(paths.user_config()))
-        return Reply("\n".join([*lines, path]))
-    key = values.check_key(key)
-    if text is None:
-        return Reply(_describe(key))
-    saved = _save(key, parse(key, text))
-    if protection and key in ("memory", "gpu"):
-        _apply(protection, key, None)
-        return Reply(layout.join_sentences([saved, _outcome(protection, key)]))
-    return Reply(saved)
-
-
-def protect(protection: Protection, memory: object, gpu: object) -> List[Reply]:
+def protect(policy: ProcessPolicy, memory: object, gpu: object) -> List[Reply]:
     """The replies that the caller needs to hear: those that came too late."""
     if isinstance(gpu, (list, tuple)):
         gpu = ",".join(map(str, gpu))
     given = {key: str(v) for key, v in (("gpu", gpu), ("memory", memory)) if v is not None}
     for key, text in given.items():
-        parse(key, text)  # so that a bad second value leaves the first unset
-    replies = [(change(protection, key, text), key) for key, text in given.items()]
-    return [reply for reply, key in replies if _state(protection, key) == "too-late"]
+        values.parse(key, text)  # so that a bad second value leaves the first unset
+    replies = [(change(policy, key, text), key) for key, text in given.items()]
+    return [reply for reply, key in replies if _state(policy, key) == "too-late"]
 
 
-def parse(key: str, text: str) -> Optional[str]:
-    """None for `reset`."""
-    return None if values.tidy(text) == "reset" else values.normalize(key, text)
-
-
-def _is_fixed(protection: Protection, key: str) -> bool:
-    return protection.memory.may_be_fixed() if key == "memory" else protection.gpu.is_fixed()
-
-
-def _apply(protection: Protection, key: str, value: Optional[str]) -> str:
+def apply(policy: ProcessPolicy, key: str, value: Optional[str]) -> None:
     if key == "memory":
-        protection.memory.refresh()
+        policy.framework.refresh()
     elif value:
-        protection.gpu.select(values.parse_gpu(value))
+        policy.gpu.select(values.parse_gpu(value))
     else:
-        protection.gpu.refresh()
-    return _state(protection, key)
+        policy.gpu.refresh()
 
 
-def _state(protection: Protection, key: str) -> str:
-    return (protection.memory.status() if key == "memory" else protection.gpu.status()).state
-
-
-def _outcome(protection: Protection, key: str) -> str:
+def outcome(policy: ProcessPolicy, key: str) -> str:
     if key == "memory":
-        return status.memory_sentence(protection.memory.status())
-    return status.choice_sentence(protection.gpu.status())
+        return status.memory_sentence(policy.framework.status())
+    return status.choice_sentence(policy.gpu.status())
 
 
-def _save(key: str, value: Optional[str]) -> str:
-    path = paths.user_config()
-    config_file.save(path, key, value)
-    chain.use_language()
-    message = _("Saved in {path}.") if value else _("Removed from {path}.")
-    sentences = [message.format(path=clean(path))]
-    if key == "autoload":
-        sentences += _place_startup_file(wanted=value == "on")
-    if os.environ.get(chain.VARIABLES[key]):
-        sentences.append(
-            _("{variable} is set, and wins over it.").format(variable=chain.VARIABLES[key])
-        )
-    return layout.join_sentences(sentences)
+def _state(policy: ProcessPolicy, key: str) -> State:
+    return policy.framework.status().state if key == "memory" else policy.gpu.status().state
 
 
-def _place_startup_file(wanted: bool) -> List[str]:
-    path = clean(startup_file.in_profile())
-    if not wanted:
-        startup_file.remove_from_profile()
-    elif not startup_file.is_found():
-        try:
-            startup_file.copy_to_profile()
-        except OSError as error:
-            message = _("Cannot write {path}: {reason}. Use `%load_ext tfguard` instead.")
-            raise UserError(message.format(path=path, reason=error.strerror)) from error
-        return [
-            _("IPython did not see tfguard's start-up file, so {path} was added.").format(path=path)
-        ]
-    return []
+def _set(key: str, request: Request) -> Answer:
+    guard, policy = request.guard, request.guard.policy
+    if request.is_remedy:  # it is remembered, and if it came too late, the restart is next
+        reply = change(policy, key, request.value, remember=True)
+        if not (reply.needs_restart and guard.host.is_kernel):
+            return reply
+        question = restart.restart(guard)
+        return Question(f"{reply.text}\n{question.text}", question.on_yes)
+    if not (request.value or request.options):
+        return Reply(outcome(policy, key))
+    value = request.value or policy.settings.get(key).value
+    value += " --reserve" if "--reserve" in request.options else ""
+    return change(policy, key, value, save="--save" in request.options)
 
 
-def _describe(key: str) -> str:
-    setting = chain.saved(key)
-    return f"{key} = {setting.value}  ({status.source(setting.source)})"
+def _button(key: str, label: Callable[[str], str]) -> Button:
+    def from_outside(kernel: OutsideKernel, text: str) -> Question:
+        def run() -> Reply:
+            remembered, value = Remembered(kernel.folder, kernel.notebook), values.parse(key, text)
+            if value is None:
+                remembered.forget(key)
+            elif not (remembered.set(key, value) and remembered.set(CHANGED, key)):
+                message = _("The setting could not be stored, so the kernel was not restarted.")
+                raise UserError(message)
+            kernel.restart()
+            return Reply("")
+
+        scope = _("That holds for all consoles until Spyder is closed.")
+        return Question("\n".join([clean(label(text), 60), scope, restart.question()]), run)
+
+    return Button(label, from_outside)
+
+
+MEMORY = Command(
+    "memory",
+    lambda request: _set("memory", request),
+    "growth, 0.5, 50%, 4GB, off, reset",
+    20,
+    "[VALUE]",
+    (Option("--reserve"), Option("--save")),
+    suggest=lambda guard, words: () if words else values.EXAMPLES["memory"],
+    button=_button("memory", lambda value: _("Set memory to {value}").format(value=value)),
+)
+GPU = Command(
+    "gpu",
+    lambda request: _set("gpu", request),
+    "1, 0,2, auto, all, none, reset",
+    21,
+    "[VALUE]",
+    (Option("--save"),),
+    suggest=lambda guard, words: () if words else guard.policy.gpu.examples(),
+    button=_button("gpu", lambda value: _("Use GPU {index}").format(index=value)),
+)

@@ -1,35 +1,25 @@
-"""`status`, and the further figures that the panel shows."""
+"""`status`, and the bare `%tfguard`."""
 
-import importlib.util
-import sys
-from typing import List
+import time
 
-from tfguard.gpu import nvml
-from tfguard.guard.core import Guard
-from tfguard.guard.protection import Protection
-from tfguard.model.facts import Status
-from tfguard.model.usage import CardUsage
-from tfguard.policy import pool
+from tfguard.base.locale import N_
+from tfguard.commands.command import JSON, Command, Reply, Request
+from tfguard.render import schema, status
 
 
-def status(protection: Protection) -> Status:
-    return Status(
-        policy=protection.memory.status(),
-        choice=protection.gpu.status(),
-        snapshot=protection.snapshot(),
-        runtime=protection.memory.runtime(),
-        tensorflow_installed="tensorflow" in sys.modules
-        or importlib.util.find_spec("tensorflow") is not None,
-    )
+def _status(request: Request) -> Reply:
+    policy = request.guard.policy
+    current = policy.status(policy.sampler.snapshot())
+    if JSON.name in request.options:
+        return Reply(schema.status(current))
+    return Reply(status.text(current, request.guard.host.width()))
 
 
-def card_usage(guard: Guard, current: Status) -> List[CardUsage]:
-    tensors = pool.bytes_in_use(current.policy, guard.is_listening)
-    cards = []
-    for gpu in current.snapshot.gpus:
-        reading, allowance = nvml.reading(gpu), current.policy.on_bus(gpu.bus)
-        limit = allowance.limit_bytes if allowance else None
-        cards.append(
-            CardUsage(gpu, tensors.get(gpu.bus), limit, reading.celsius, nvml.busy_percent(gpu))
-        )
-    return cards
+def _panel(request: Request) -> Reply:
+    return Reply(status.dated(_status(request).text, time.localtime()), opens_panel=True)
+
+
+PANEL = Command("", _panel, N_("the live panel"), 10)
+STATUS = Command(
+    "status", _status, N_("the policy, and who holds each GPU"), 11, "", (JSON,), in_terminal=True
+)

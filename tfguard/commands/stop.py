@@ -6,22 +6,27 @@ from typing import Optional
 
 import psutil
 
-from tfguard import processes
-from tfguard.commands import Action, Reply
-from tfguard.faults import UserError
-from tfguard.glance import STOPPED_BY
-from tfguard.locale import _
+from tfguard.base.faults import UserError
+from tfguard.base.locale import N_, _
+from tfguard.base.untrusted import clean
+from tfguard.commands.command import Button, Command, Question, Reply, Request
+from tfguard.diagnosis import remedies
+from tfguard.gpu import processes
+from tfguard.guard.startup_checks import STOPPED_BY
 from tfguard.render import cards
 from tfguard.settings.values import tidy
 from tfguard.state.folder import Folder
 from tfguard.state.remembered import Remembered
-from tfguard.state.sessions import Sighting
-from tfguard.untrusted import clean
+from tfguard.state.sessions import KernelStatus
 
 _PATIENCE_SECONDS = 10
 
 
-def stop(folder: Folder, asker: Optional[str], text: str) -> Action:
+def _stop_from_here(request: Request) -> Question:
+    return _stop(request.guard.policy.folder, request.guard.host.name(), request.value)
+
+
+def _stop(folder: Folder, asker: Optional[str], text: str) -> Question:
     """`asker` is the name that the stopped kernel's successor will give."""
     if not tidy(text).isdecimal() or len(text) > 9:
         raise UserError(_("stop needs the pid of a kernel. `%tfguard status` lists them."))
@@ -47,24 +52,26 @@ def stop(folder: Folder, asker: Optional[str], text: str) -> Action:
 
     question = _("Stop {name} (pid {pid}, no cell run for {time})? All its variables will be lost.")
     idle = cards.duration(asked_about.idle_seconds or 0)
-    return Action(question.format(name=name, pid=pid, time=idle), run)
+    return Question(question.format(name=name, pid=pid, time=idle), run)
 
 
-def _stoppable(folder: Folder, pid: int) -> Sighting:
-    same_account = processes.is_same_account(pid)
-    sighting = processes.guarded_kernel(folder, pid)
+def _stoppable(folder: Folder, pid: int) -> KernelStatus:
+    return check(pid, processes.is_same_account(pid), processes.guarded_kernel(folder, pid))
+
+
+def check(pid: int, same_account: Optional[bool], kernel: Optional[KernelStatus]) -> KernelStatus:
     if pid == os.getpid():
         refusal = _("pid {pid} is this kernel. Type `%tfguard restart` to restart it.")
     elif same_account is None:
         refusal = _("There is no process {pid}. `%tfguard status` lists those on the GPU.")
     elif not same_account:
         refusal = _("pid {pid} belongs to another account, so it was left. Ask its owner.")
-    elif sighting is None:
+    elif kernel is None:
         refusal = _("pid {pid} is not a kernel that tfguard guards, so it was left.")
-    elif sighting.session.busy:
+    elif kernel.session.busy:
         refusal = _("pid {pid} is running a cell, so it was left. Try again when it is idle.")
     else:
-        return sighting
+        return kernel
     raise UserError(refusal.format(pid=pid))
 
 
@@ -77,3 +84,11 @@ def _terminate(pid: int, identity: str) -> bool:
     while processes.is_alive(identity) and time.monotonic() < deadline:
         time.sleep(0.05)
     return not processes.is_alive(identity)
+
+
+_BUTTON = Button(
+    from_outside=lambda kernel, pid: _stop(kernel.folder, "Spyder", pid),
+    is_possible=lambda folder, pid: bool(processes.guarded_kernel(folder, int(pid))),
+    for_holder=remedies.stop,
+)
+STOP = Command("stop", _stop_from_here, N_("end another kernel"), 52, "PID", button=_BUTTON)

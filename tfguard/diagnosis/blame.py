@@ -9,6 +9,7 @@ from tfguard.diagnosis.scanner import Clue
 from tfguard.model.gpus import Gpu
 from tfguard.model.policy import Allowance
 from tfguard.model.sizes import GIB, MIB
+from tfguard.model.states import Failure
 
 _ELEMENT_BYTES = {"float": 4, "double": 8, "half": 2, "bfloat16": 2, "bool": 1, "int8": 1}
 _ELEMENT_BYTES.update(uint8=1, int32=4, int64=8, complex64=8, complex128=16)
@@ -16,13 +17,8 @@ _ELEMENT_BYTES.update(uint8=1, int32=4, int64=8, complex64=8, complex128=16)
 
 @dataclass(frozen=True)
 class Shortage:
-    """`failure` is "context", "handle", "pool" or "refusal": what found no room.
-
-    It is "consequence" where the log has only what follows a failed handle.
-    """
-
     cause: str
-    failure: str
+    failure: Failure
     clues: List[Clue]
     gpu: Optional[Gpu] = None
     allowance: Optional[Allowance] = None
@@ -63,7 +59,7 @@ def shape(case: Case) -> Tuple[int, ...]:
     return tuple(int(size) for size in (case.word("shape", signs.TENSOR) or "").split(",") if size)
 
 
-def _failure(case: Case) -> Tuple[str, List[Clue]]:
+def _failure(case: Case) -> Tuple[Failure, List[Clue]]:
     context = case.found(signs.NO_ROOM_FOR_CONTEXT, signs.CARD_IS_EXCLUSIVE)
     handle = [clue for sign in signs.HANDLES for clue in case.found(sign)]
     pool = case.found(signs.POOL_FULL)
@@ -135,7 +131,7 @@ def started_short(case: Case) -> bool:
     return limit is not None and limit < 512 * MIB
 
 
-def _card(case: Case, failure: str) -> Tuple[Optional[Gpu], Optional[Allowance]]:
+def _card(case: Case, failure: Failure) -> Tuple[Optional[Gpu], Optional[Allowance]]:
     """The card that the log names or, failing that, the fullest one in use."""
     if case.facts is None:
         return None, None

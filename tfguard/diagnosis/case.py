@@ -9,6 +9,7 @@ from tfguard.diagnosis.signs import Sign
 from tfguard.model.facts import Crash, Facts
 from tfguard.model.findings import Evidence, Remedy
 from tfguard.model.gpus import Gpu
+from tfguard.model.states import Confidence, Severity
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ class Verdict:
     clues: Sequence[Clue] = ()
     details: Sequence[Optional[str]] = ()
     remedies: Sequence[Optional[Remedy]] = ()
-    confidence: str = "likely"
-    severity: str = "error"
+    confidence: Confidence = "likely"
+    severity: Severity = "error"
     gpu: Optional[Gpu] = None
     survivable: bool = False
 

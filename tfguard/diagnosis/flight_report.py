@@ -2,7 +2,7 @@
 
 from typing import Iterator, List, Sequence
 
-from tfguard.locale import N_, _
+from tfguard.base.locale import N_, _
 from tfguard.model.facts import Facts
 from tfguard.model.gpus import Reading, Xid
 
@@ -42,7 +42,7 @@ def describe(facts: Facts) -> List[str]:
     )
     unknown = ", ".join(name for name, known in checks if not known)
     report = [_("Nothing was unusual in the card's readings of the last minutes.")]
-    return report + [_("It does not report: {names}.").format(names=unknown)] * bool(unknown)
+    return [*report, _("It does not report: {names}.").format(names=unknown)] if unknown else report
 
 
 def _describe_xid(xid: Xid) -> str:

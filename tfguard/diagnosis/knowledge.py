@@ -2,9 +2,9 @@
 
 from typing import Optional, Sequence
 
-from tfguard import compatibility
-from tfguard.compatibility import Build
-from tfguard.locale import _
+from tfguard.base.locale import _
+from tfguard.diagnosis import compatibility
+from tfguard.diagnosis.compatibility import Build
 from tfguard.model.versions import Version, show
 
 

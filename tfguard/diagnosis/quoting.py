@@ -3,7 +3,7 @@
 import re
 from typing import Tuple
 
-from tfguard.untrusted import clean
+from tfguard.base.untrusted import clean
 
 LONGEST = 300
 

@@ -1,18 +1,21 @@
 """The remedies that several causes offer. Commands are built from numbers and ids only."""
 
+from dataclasses import replace
 from typing import Optional
 
+from tfguard.base.locale import _
 from tfguard.diagnosis.case import Case
-from tfguard.locale import _
-from tfguard.model.findings import Remedy
+from tfguard.model.findings import Parameters, Remedy
 from tfguard.model.gpus import Gpu, Holder
+from tfguard.model.policy import GROWTH, MemoryPolicy
 from tfguard.model.sizes import GIB, format_size
 
 
-def set_memory(case: Case, summary: str, value: str) -> Remedy:
+def set_memory(case: Case, summary: str, memory: MemoryPolicy) -> Remedy:
     """In a live kernel it needs a restart, since TensorFlow has fixed its limit by then."""
-    command = _command(case, "memory", value)
-    return Remedy("set-memory", summary, command, case.in_live_kernel, argument=value)
+    return _setting(
+        case, Remedy("set-memory", summary, parameters=Parameters(memory)), "memory", memory
+    )
 
 
 def use_growth(case: Case) -> Optional[Remedy]:
@@ -28,7 +31,7 @@ def use_growth(case: Case) -> Optional[Remedy]:
         return restart(case, summary)
     if policy.applied and policy.applied.mode in ("growth", "limit"):
         return None
-    return set_memory(case, _("Let TensorFlow take memory only as needed"), "growth")
+    return set_memory(case, _("Let TensorFlow take memory only as needed"), GROWTH)
 
 
 def run_guarded(case: Case) -> Optional[Remedy]:
@@ -49,9 +52,8 @@ def use_another_gpu(case: Case, current: Optional[Gpu], needed: int = GIB) -> Op
         return None
     summary = _("Use GPU {index}, which has {free} free")
     summary = summary.format(index=best.index, free=format_size(best.free_bytes or 0))
-    value = str(best.index)
-    command = _command(case, "gpu", value)
-    return Remedy("use-gpu", summary, command, case.in_live_kernel, argument=value)
+    remedy = Remedy("use-gpu", summary, parameters=Parameters(gpu=best.index))
+    return _setting(case, remedy, "gpu", best.index)
 
 
 def stop(holder: Holder) -> Optional[Remedy]:
@@ -59,8 +61,9 @@ def stop(holder: Holder) -> Optional[Remedy]:
     if holder.busy is not False:
         return None
     summary = _("End {name}, losing its variables").format(name=holder.name or holder.pid)
-    pid = str(holder.pid)
-    return Remedy("stop", summary, f"%tfguard stop {pid}", destructive=True, argument=pid)
+    pid, parameters = str(holder.pid), Parameters(pid=holder.pid)
+    command = f"%tfguard stop {pid}"
+    return Remedy("stop", summary, command, destructive=True, argument=pid, parameters=parameters)
 
 
 def release(case: Case) -> Optional[Remedy]:
@@ -82,9 +85,10 @@ def doctor(case: Case) -> Remedy:
     return Remedy("doctor", summary, "%tfguard doctor" if in_ipython else "tfguard doctor")
 
 
-def _command(case: Case, key: str, value: str) -> str:
+def _setting(case: Case, remedy: Remedy, key: str, value: object) -> Remedy:
+    command = f"%tfguard {key} {value}"
     if case.facts and case.facts.in_script:
+        command = f"tfguard run --{key} {value} SCRIPT"
         if key == "memory" and case.facts.policy.source == "notebook":  # which wins over a flag
-            return f'tfguard.protect(memory="{value}")'
-        return f"tfguard run --{key} {value} SCRIPT"
-    return f"%tfguard {key} {value}"
+            command = f'tfguard.protect(memory="{value}")'
+    return replace(remedy, command=command, needs_restart=case.in_live_kernel, argument=str(value))

@@ -5,18 +5,19 @@ import os
 import sys
 import time
 import warnings
-from typing import Any, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
+from tfguard.base.untrusted import clean
 from tfguard.gpu import counters, process_list
 from tfguard.model.gpus import Gpu, Holder, Reading, Snapshot, Xid
-from tfguard.untrusted import clean
+from tfguard.model.states import Problem
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # the deprecated `pynvml` distribution warns, if installed
     import pynvml
 
 _XID_EVENTS = 0x8
-_PROBLEMS = {
+_PROBLEMS: Dict[object, Problem] = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no-driver",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "no-driver",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "driver-mismatch",
@@ -64,18 +65,14 @@ def reading(gpu: Gpu) -> Reading:
         limit_milliwatts=_ask("nvmlDeviceGetEnforcedPowerLimit", handle),
         throttle=throttle,
         ecc_errors=_ask("nvmlDeviceGetTotalEccErrors", handle, *uncorrected),
+        busy_percent=getattr(_ask("nvmlDeviceGetUtilizationRates", handle), "gpu", None),
     )
-
-
-def busy_percent(gpu: Gpu) -> Optional[int]:
-    rates = _ask("nvmlDeviceGetUtilizationRates", _handle(gpu.index))
-    return None if rates is None else int(rates.gpu)
 
 
 class XidEvents:
     """The driver's error events from now on. Only one thread may use an instance."""
 
-    def __init__(self, gpus: Tuple[Gpu, ...]) -> None:
+    def __init__(self, gpus: List[Gpu]) -> None:
         self._events = _ask("nvmlEventSetCreate")
         self.available = False
         for gpu in gpus if self._events else ():
@@ -98,7 +95,7 @@ class XidEvents:
         _ask("nvmlEventSetFree", self._events)
 
 
-def _start() -> Optional[str]:
+def _start() -> Optional[Problem]:
     """Says what is wrong, if anything. A forked child has to start NVML again."""
     global _started_in
     if _started_in != os.getpid():

@@ -1,1 +1,1 @@
-"""Ties the policy and the watcher to the import of TensorFlow and to a shell's events."""
+"""The life of a guarded process: its state, its events, its sampler, and what follows a death."""

@@ -1,91 +1,122 @@
-"""Watches a process that has begun to import TensorFlow, and diagnoses each of its cells."""
+"""Watches a process that has begun to import a framework, and diagnoses each of its cells."""
 
+import atexit
+import contextlib
+import os
 import sys
-from typing import Any, List, Optional, Set
+from typing import Any, List, Optional, Tuple
 
-from tfguard import locale
+from tfguard.base import locale
+from tfguard.base.faults import contained
 from tfguard.capture.stderr import Identity
 from tfguard.capture.tap import Tap
-from tfguard.guard import manners
-from tfguard.guard.protection import Protection
-from tfguard.hosts.terminal import Host
+from tfguard.diagnosis import relevance
+from tfguard.gpu import processes
+from tfguard.guard.events import CellEnd, Event, Events
+from tfguard.guard.flight_recorder import FlightRecorder
+from tfguard.guard.hosts.host import Host
+from tfguard.guard.process_policy import ProcessPolicy
+from tfguard.guard.reporter import Reporter
 from tfguard.model.facts import Facts
-from tfguard.model.findings import Finding
-from tfguard.model.gpus import History, Snapshot
 from tfguard.settings.chain import use_language
+from tfguard.state import sessions
 
 
 class Watcher:
-    def __init__(self, host: Host, protection: Protection, host_stderr: Identity) -> None:
-        self._host, self._protection = host, protection
-        self._flight: Any = None
+    def __init__(
+        self, host: Host, policy: ProcessPolicy, reporter: Reporter, host_stderr: Identity
+    ) -> None:
+        self._host, self._policy, self._reporter = host, policy, reporter
+        self._pid = os.getpid()
+        self._flight = FlightRecorder(policy, host.is_script, self._leave_facts)
         self._device_is_known = False
-        self.told: Set[str] = set()
-        address = host.last_words_address()
+        self._on_close = contextlib.ExitStack()
+        address = host.address_after_death()
         self.tap = Tap(host_stderr, [address["stderr"]] if address.get("stderr") else [])
         self.tap.note(
+            on_death="tfguard.guard.postmortem",
             address=address,  # it holds the connection key, and so travels only by socket
-            folder=protection.folder.path,
+            cell=host.current_cell(),
+            folder=policy.folder.path,
             keys=host.crash_keys(),
-            language=locale.current(),
             encoding=getattr(sys.stderr, "encoding", None) or "utf-8",
             width=host.width(),
-            facts=Facts(in_script=host.is_script),
         )
-        self.cell_begins()
+        self._leave_facts(Facts(in_script=host.is_script))
 
-    def cell_begins(self) -> None:
-        self.tap.note(cell=self._host.current_cell())
-
-    def gpu_starts(self) -> None:
-        from tfguard.gpu.flight import FlightRecorder
-
-        if self._flight:
-            self._flight.sample()
-        else:
-            self._flight = FlightRecorder(self._protection.snapshot, self._leave_facts)
-            self._flight.start()
-
-    def cell_ends(self, error: Optional[BaseException]) -> List[Finding]:
-        output = self.tap.take()
-        failed = error is not None and manners.is_tensorflows(error)
-        if error is not None:
-            self._protection.memory.forget_failed_start()
-        on_cpu = self._has_just_moved_to_cpu()
-        if not (output or error or on_cpu):
-            return []
-        from tfguard.diagnosis import engine
-
-        case = engine.read([output], "" if error is None else manners.describe_error(error))
-        if not (case.clues or on_cpu):
-            return []
-        use_language()
-        facts = self._facts()
-        return manners.worth_saying(engine.diagnose(case, facts), facts, failed, self.told)
+    def start(self, events: Events, is_busy: bool) -> None:
+        atexit.register(self._at_exit)
+        self._on_close.callback(atexit.unregister, self._at_exit)
+        self._on_close.callback(self.tap.close)
+        self._on_close.callback(self._flight.stop)
+        self._on_close.enter_context(self._host.sharing_stderr(self.tap))
+        listeners: List[Tuple[Event[Any], Any]] = [
+            (self._policy.gpu_starts, self._gpu_starts),
+            (events.cell_began, lambda number: self.tap.note(cell=self._host.current_cell())),
+            (events.cell_ended, self._cell_ends),
+            # Whatever aborts from then on, in an exit handler for one, is no crash to the user.
+            (events.shutting_down, lambda nothing: self.tap.note(goodbye=True)),
+        ]
+        if self._host.is_kernel:
+            listeners.append((events.busy_changed, self._announce(is_busy).mark))
+        for event, listener in listeners:
+            event.subscribe(listener)
+            self._on_close.callback(event.unsubscribe, listener)
 
     def close(self) -> None:
-        if self._flight:
-            self._flight.stop()
-        self.tap.close()
+        if os.getpid() == self._pid:
+            self._on_close.close()
+
+    def _announce(self, is_busy: bool) -> sessions.SessionFile:
+        """Lets the account's other kernels name this one, and see whether it is busy."""
+        sessions.drop_ended(self._policy.folder, processes.is_alive)
+        process, notebook = str(processes.identity(self._pid)), str(self._host.notebook_key())
+        session = sessions.Session(process, notebook, self._host.name(), is_busy)
+        file = sessions.SessionFile(self._policy.folder, self._pid, session)
+        self._on_close.callback(file.remove)
+        return file
+
+    def _gpu_starts(self, nothing: None) -> None:
+        if os.getpid() == self._pid:
+            self._flight.start()
+
+    def _cell_ends(self, end: CellEnd) -> None:
+        self._report(end.error)
+        if not end.is_nested:
+            self.tap.listen()
+
+    def _at_exit(self) -> None:
+        with contained():
+            if self._host.is_script and os.getpid() == self._pid:
+                self._report(getattr(sys, "last_value", None))
+        with contained():
+            self.close()
+
+    def _report(self, error: Optional[BaseException]) -> None:
+        framework, output = self._policy.framework, self.tap.take()
+        if output:
+            self._host.wait_for_native_output()
+        if error is not None:
+            framework.forget_failed_start()
+        on_cpu = self._has_just_moved_to_cpu()
+        if not (output or error is not None or on_cpu):
+            return
+        use_language()
+        failed = error is not None and framework.message_of(error) is not None
+        exception = relevance.describe_error(error, framework.message_of)
+        said = self._reporter.report_run(output, exception, self._flight.facts, failed, on_cpu)
+        if said and not self._host.is_kernel:
+            self.tap.take()  # the finding went through fd 2, and quotes the log
 
     def _has_just_moved_to_cpu(self) -> bool:
-        memory = self._protection.memory
-        if self._device_is_known or not memory.is_attached:
+        if self._device_is_known:
             return False
-        device = memory.device()
-        if device == "gpu" and not self._flight:  # it started without passing a hook
-            self.gpu_starts()
-        self._device_is_known = device == "cpu" or (device == "gpu" and memory.has_looked())
+        self._device_is_known = self._policy.framework.has_chosen_a_device()
+        device = self._policy.framework.runtime().device
+        if device == "gpu" and not self._flight.has_started:  # it started without passing a hook
+            self._flight.start()
         return device == "cpu"
 
-    def _facts(self) -> Facts:
-        if self._flight:
-            snapshot, history = self._flight.sample()
-        else:
-            snapshot, history = self._protection.snapshot(), History()
-        return self._protection.facts(snapshot, history, self._host.is_script)
-
-    def _leave_facts(self, snapshot: Snapshot, history: History) -> None:
+    def _leave_facts(self, facts: Facts) -> None:
         """After a death the card looks empty, so the recorder keeps how it looked before."""
-        facts = self._protection.facts(snapshot, history, self._host.is_script)
         self.tap.note(facts=facts, language=locale.current())

@@ -5,15 +5,16 @@ from typing import Optional, Tuple
 
 from tfguard.model.gpus import History, Snapshot, Tdr
 from tfguard.model.policy import ChoiceStatus, PolicyStatus
+from tfguard.model.states import Placement
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """TensorFlow in a process. `device` is "gpu", "cpu", "cpu-by-choice", or None if undecided."""
+    """The framework in a process. `device` is None until it has looked for a GPU."""
 
     version: Optional[str] = None
     built_with_cuda: Optional[bool] = None
-    device: Optional[str] = None
+    device: Optional[Placement] = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Optional, Tuple
 
 from tfguard.model.gpus import Gpu
+from tfguard.model.policy import MemoryPolicy
+from tfguard.model.states import Confidence, Severity
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,20 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Parameters:
+    """What a remedy is about, as data. Each remedy fills in only its own."""
+
+    memory: Optional[MemoryPolicy] = None
+    gpu: Optional[int] = None
+    pid: Optional[int] = None
+    batch_size: Optional[int] = None
+
+
+@dataclass(frozen=True)
 class Remedy:
     """Something to do. `command` is None where tfguard cannot do it for the user.
 
-    `argument` is the command's value: a setting, or a pid.
+    `argument` is the command's value as it is typed.
     """
 
     id: str
@@ -33,6 +45,7 @@ class Remedy:
     needs_restart: bool = False
     destructive: bool = False
     argument: Optional[str] = None
+    parameters: Parameters = Parameters()
 
     @property
     def is_runnable(self) -> bool:
@@ -42,14 +55,11 @@ class Remedy:
 
 @dataclass(frozen=True)
 class Finding:
-    """One cause of a failure.
-
-    `severity` is "error", "warning" or "note"; `confidence` is "certain", "likely" or "possible".
-    """
+    """One cause of a failure."""
 
     cause: str
-    severity: str
-    confidence: str
+    severity: Severity
+    confidence: Confidence
     summary: str
     details: Tuple[str, ...] = ()
     evidence: Tuple[Evidence, ...] = ()

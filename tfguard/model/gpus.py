@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from typing import Optional, Tuple
 
+from tfguard.model.states import Owner, Problem
+
 
 @dataclass(frozen=True)
 class Holder:
-    """A process with memory on a card. `owner` is "self", "same-account", "other" or "unknown"."""
+    """A process with memory on a card."""
 
     pid: int
     used_bytes: Optional[int] = None
     name: Optional[str] = None
-    owner: str = "unknown"
+    owner: Owner = "unknown"
     # Known only of kernels that tfguard guards for the same account:
     busy: Optional[bool] = None
     idle_seconds: Optional[int] = None
@@ -47,11 +49,9 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`problem` is "no-gpu", "no-driver", "driver-mismatch", "no-permission" or "unreadable"."""
-
     gpus: Tuple[Gpu, ...] = ()
     driver: Optional[str] = None
-    problem: Optional[str] = None
+    problem: Optional[Problem] = None
 
     def on_bus(self, bus: Optional[str]) -> Optional[Gpu]:
         return next((gpu for gpu in self.gpus if bus and gpu.bus == bus), None)
@@ -71,6 +71,7 @@ class Reading:
     limit_milliwatts: Optional[int] = None
     throttle: Optional[int] = None
     ecc_errors: Optional[int] = None
+    busy_percent: Optional[int] = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,15 @@ class Xid:
 class History:
     """The last minutes of the cards in use. `xids` is None where the driver reports no events."""
 
+    readings: Tuple[Reading, ...] = ()
+    xids: Optional[Tuple[Xid, ...]] = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One look at the driver. `xids` are the recent ones, or None if they are not watched."""
+
+    snapshot: Snapshot
     readings: Tuple[Reading, ...] = ()
     xids: Optional[Tuple[Xid, ...]] = None
 

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Optional, Tuple
 
+from tfguard.model.sizes import GIB, MIB
+from tfguard.model.states import ChoiceMode, MemoryMode, Method, Reason, Source, State
+
 
 @dataclass(frozen=True)
 class MemoryPolicy:
-    """`mode` is "growth", "limit" (grow up to a cap), "reserve" (take the cap at once) or "off"."""
+    """The mode "limit" grows up to a cap, and "reserve" takes the cap at once."""
 
-    mode: str = "growth"
+    mode: MemoryMode = "growth"
     fraction: Optional[float] = None
     bytes: Optional[int] = None
 
@@ -16,13 +19,27 @@ class MemoryPolicy:
     def has_cap(self) -> bool:
         return self.mode in ("limit", "reserve")
 
+    def __str__(self) -> str:
+        """As it is typed and stored."""
+        if self.fraction is not None:
+            amount = f"{self.fraction * 100:g}%"
+        elif self.bytes is not None:
+            amount = f"{self.bytes // MIB}MB" if self.bytes % GIB else f"{self.bytes // GIB}GB"
+        else:
+            return self.mode
+        return amount + (" --reserve" if self.mode == "reserve" else "")
+
+
+GROWTH, OFF = MemoryPolicy("growth"), MemoryPolicy("off")
+
 
 @dataclass(frozen=True)
 class GpuChoice:
-    """`mode` is "all", "auto", "none" or "listed"."""
-
-    mode: str = "all"
+    mode: ChoiceMode = "all"
     indices: Tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.indices)) or self.mode
 
 
 @dataclass(frozen=True)
@@ -45,14 +62,12 @@ class Allowance:
 
 @dataclass(frozen=True)
 class PolicyStatus:
-    """The states and reasons are listed in docs/commands.md."""
-
-    state: str = "pending"
-    source: str = "default"
-    requested: MemoryPolicy = MemoryPolicy()
+    state: State = "pending"
+    source: Source = "default"
+    requested: MemoryPolicy = GROWTH
     applied: Optional[MemoryPolicy] = None
-    reason: Optional[str] = None
-    method: str = "hooks"
+    reason: Optional[Reason] = None
+    method: Method = "hooks"
     forced_growth: bool = False  # without tfguard the pool would have been taken in one piece
     allowances: Tuple[Allowance, ...] = ()  # in the order of TensorFlow's GPU:0, GPU:1, ...
 
@@ -62,6 +77,6 @@ class PolicyStatus:
 
 @dataclass(frozen=True)
 class ChoiceStatus:
-    state: str = "off"
-    source: str = "default"
+    state: State = "off"
+    source: Source = "default"
     requested: GpuChoice = GpuChoice()

@@ -1,1 +1,1 @@
-"""Decides how TensorFlow may take memory, and on which cards. Only this part touches it."""
+"""How much memory a framework may take, and on which cards. Pure."""

@@ -2,7 +2,7 @@
 
 from typing import List, Optional, Tuple
 
-from tfguard.locale import _
+from tfguard.base.locale import _
 from tfguard.model.gpus import Gpu, Holder, Snapshot
 from tfguard.model.sizes import GIB, format_size
 from tfguard.model.usage import CardUsage

@@ -2,7 +2,7 @@
 
 from typing import List, Optional, Sequence
 
-from tfguard.locale import _
+from tfguard.base.locale import _
 from tfguard.model.facts import Crash
 from tfguard.model.findings import Evidence, Finding, Remedy
 from tfguard.render import cards, layout
@@ -73,14 +73,9 @@ def restart_notice(remedies: Sequence[Remedy]) -> Optional[str]:
     return None
 
 
-def button_label(remedy: Remedy) -> str:
-    if remedy.id == "set-memory":
-        return _("Set memory to {value}").format(value=remedy.argument)
-    if remedy.id == "use-gpu":
-        return _("Use GPU {index}").format(index=remedy.argument)
-    if remedy.id == "stop":
-        return remedy.summary
-    return _("Restart") if remedy.id == "restart" else _("Release")
+def marked(remedy: Remedy) -> str:
+    """The star refers to `restart_notice`."""
+    return remedy.summary + " *" if remedy.needs_restart else remedy.summary
 
 
 def _headline(finding: Finding, width: int) -> List[str]:
@@ -110,7 +105,7 @@ def _lines(
 
 
 def _remedies(remedies: Sequence[Remedy], width: int) -> List[str]:
-    labels = [remedy.summary + " *" * remedy.needs_restart for remedy in remedies]
+    labels = [marked(remedy) for remedy in remedies]
     beside = [label for label, remedy in zip(labels, remedies) if remedy.command]
     column = max(map(layout.width, beside), default=0) + 3
     lines = []

@@ -4,7 +4,7 @@ import html
 import os
 from typing import Optional, Sequence
 
-from tfguard.locale import _
+from tfguard.base.locale import _
 from tfguard.model.findings import Finding, Remedy
 from tfguard.model.gpus import Gpu
 from tfguard.model.sizes import format_size
@@ -22,7 +22,8 @@ def escape(text: object) -> str:
 
 def tag(name: str, kind: str, *content: str, style: str = "") -> str:
     """`content` is HTML already."""
-    attributes = f' class="tfguard-{kind}"' * bool(kind) + f' style="{style}"' * bool(style)
+    attributes = f' class="tfguard-{kind}"' if kind else ""
+    attributes += f' style="{style}"' if style else ""
     return f"<{name}{attributes}>{''.join(content)}</{name}>"
 
 
@@ -48,13 +49,13 @@ def finding(found: Finding, death: Optional[str], buttons_follow: bool) -> str:
         blocks.append(tag("ul", "", *map(_remedy, found.remedies)))
     notice = findings.restart_notice(found.remedies)
     blocks += [tag("div", "muted", escape(notice))] if notice else []
-    kind = f"finding tfguard-{found.severity}" + " tfguard-with-buttons" * buttons_follow
+    kind = f"finding tfguard-{found.severity}" + (" tfguard-with-buttons" if buttons_follow else "")
     return STYLE + tag("div", kind, *blocks)
 
 
-def stand_in(text: str, mark: str) -> str:
+def saved_status(text: str, mark: str) -> str:
     """What a saved notebook shows in place of the panel. `hide(mark)` hides it while that lives."""
-    return STYLE + tag("pre", f"stand-in {mark}", escape(text))
+    return STYLE + tag("pre", f"saved-status {mark}", escape(text))
 
 
 def hide(mark: str) -> str:
@@ -113,4 +114,4 @@ def holders(gpus: Sequence[Gpu], most: int, rest: bool) -> str:
 
 def _remedy(remedy: Remedy) -> str:
     command = " " + tag("code", "", escape(remedy.command)) if remedy.command else ""
-    return tag("li", "", escape(remedy.summary + " *" * remedy.needs_restart), command)
+    return tag("li", "", escape(findings.marked(remedy)), command)

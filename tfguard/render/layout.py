@@ -32,7 +32,7 @@ def shorten(text: str, columns: int, focus: int = 0) -> str:
 
 
 def _cut(text: str, start: int, end: int) -> str:
-    return "..." * (start > 0) + text[start:end] + "..." * (end < len(text))
+    return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")
 
 
 def wrap(text: str, columns: int, first: str = "", later: str = "") -> List[str]:

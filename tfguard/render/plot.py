@@ -2,7 +2,7 @@
 
 from typing import Callable, List
 
-from tfguard.locale import _
+from tfguard.base.locale import _
 from tfguard.model.sizes import MIB, format_size
 from tfguard.model.usage import CellUsage, Point, Timeline
 from tfguard.render.html import escape, tag

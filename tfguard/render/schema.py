@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict
 from typing import Any, Dict, Sequence
 
-from tfguard.model.environment import Checkup
 from tfguard.model.facts import Status
 from tfguard.model.findings import Finding
 from tfguard.model.gpus import Gpu
@@ -12,17 +11,8 @@ from tfguard.model.gpus import Gpu
 SCHEMA = 1
 
 
-def findings(found: Sequence[Finding]) -> str:
-    return _dumps(findings=[_finding(finding) for finding in found])
-
-
-def checkup(result: Checkup) -> str:
-    return _dumps(
-        findings=[_finding(finding) for finding in result.findings],
-        checks=[asdict(check) for check in result.checks],
-        steps=[asdict(step) for step in result.steps],
-        libraries=[asdict(library) for library in result.environment.libraries],
-    )
+def findings(found: Sequence[Finding], **more: Any) -> str:
+    return _dumps(findings=[_finding(finding) for finding in found], **more)
 
 
 def status(current: Status) -> str:

@@ -3,7 +3,7 @@
 import time
 from typing import List, Optional
 
-from tfguard.locale import N_, _
+from tfguard.base.locale import N_, _
 from tfguard.model.facts import Status
 from tfguard.model.gpus import Gpu, Snapshot
 from tfguard.model.policy import ChoiceStatus, MemoryPolicy, PolicyStatus
@@ -127,8 +127,7 @@ def card_note(status: Status, gpu: Gpu) -> Optional[str]:
 
 
 def choice_sentence(choice: ChoiceStatus) -> str:
-    requested = choice.requested
-    names = ",".join(map(str, requested.indices)) or requested.mode
-    asked = _("GPU: {choice} ({source}).").format(choice=names, source=source(choice.source))
+    asked = _("GPU: {choice} ({source}).")
+    asked = asked.format(choice=choice.requested, source=source(choice.source))
     state = [_(_CHOICE_STATES[choice.state])] if choice.state != "off" else []
     return layout.join_sentences([asked, *state])

@@ -2,11 +2,12 @@
 
 import os
 from dataclasses import dataclass
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Tuple
 
-from tfguard import locale, paths
-from tfguard.faults import UserError, warn_once
-from tfguard.locale import _
+from tfguard.base import locale, paths
+from tfguard.base.faults import UserError, warn_once
+from tfguard.base.locale import _
+from tfguard.model.states import Source
 from tfguard.settings import config_file, values
 from tfguard.state.remembered import Remembered
 
@@ -22,7 +23,7 @@ VARIABLES = {
 @dataclass(frozen=True)
 class Setting:
     value: str
-    source: str
+    source: Source
 
 
 class Settings:
@@ -77,7 +78,8 @@ def saved_quietly(key: str) -> str:
 
 def _resolve(key: str, problems: List[str]) -> Setting:
     setting = Setting(DEFAULTS[key], "default")
-    for source, path in (("site", paths.site_config()), ("user", paths.user_config())):
+    files: List[Tuple[Source, str]] = [("site", paths.site_config()), ("user", paths.user_config())]
+    for source, path in files:
         config = config_file.read(path)
         if config.problem:
             problems.append(config.problem)

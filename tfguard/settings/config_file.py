@@ -9,10 +9,10 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Dict, List, Optional, Tuple
 
-from tfguard.faults import UserError
-from tfguard.locale import _
+from tfguard.base.faults import UserError
+from tfguard.base.locale import _
+from tfguard.base.untrusted import clean
 from tfguard.settings import values
-from tfguard.untrusted import clean
 
 SECTION = "[tfguard]"
 

@@ -1,13 +1,17 @@
 """The file that makes IPython load tfguard.
 
 pip puts it into the environment, where IPython finds it. After `pip install --user` it lies where
-IPython does not look, and a copy in the user's profile stands in.
+IPython does not look, and a copy in the user's profile does the job.
 """
 
 import contextlib
 import os
 import shutil
 import sys
+
+from tfguard.base.faults import UserError
+from tfguard.base.locale import _
+from tfguard.base.untrusted import clean
 
 _NAME = "50-tfguard.py"
 _IN_PREFIX = os.path.join("etc", "ipython", "startup", _NAME)
@@ -21,8 +25,12 @@ def is_found() -> bool:
 
 
 def copy_to_profile() -> None:
-    os.makedirs(os.path.dirname(in_profile()), exist_ok=True)
-    shutil.copyfile(_ORIGINAL, in_profile())
+    try:
+        os.makedirs(os.path.dirname(in_profile()), exist_ok=True)
+        shutil.copyfile(_ORIGINAL, in_profile())
+    except OSError as error:
+        message = _("Cannot write {path}: {reason}. Use `%load_ext tfguard` instead.")
+        raise UserError(message.format(path=clean(in_profile()), reason=error.strerror)) from error
 
 
 def remove_from_profile() -> None:

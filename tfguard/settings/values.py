@@ -2,16 +2,22 @@
 
 import re
 import unicodedata
-from typing import Callable, Dict, Optional
+from typing import Callable, Dict, Optional, cast
 
-from tfguard.faults import UserError
-from tfguard.locale import _
-from tfguard.model.policy import GpuChoice, MemoryPolicy
+from tfguard.base.faults import UserError
+from tfguard.base.locale import _
+from tfguard.base.untrusted import clean
+from tfguard.model.policy import GROWTH, OFF, GpuChoice, MemoryPolicy
 from tfguard.model.sizes import GIB, MIB
-from tfguard.untrusted import clean
+from tfguard.model.states import ChoiceMode, MemoryMode
 
 SMALLEST_CAP = 16 * MIB
 COMMON_MEMORY_VALUES = ("growth", "25%", "50%", "75%", "off", "reset")
+EXAMPLES = {
+    "memory": ("growth", "off", "reset", "0.5", "4GB"),
+    "language": ("auto", "en", "zh_CN", "reset"),
+    "autoload": ("on", "off", "reset"),
+}
 
 _AMOUNT = re.compile(r"([0-9]{0,9}[.,]?[0-9]{1,20}) ?(%|[mg](?:i?b)?)?")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
@@ -28,7 +34,7 @@ def parse_memory(text: str) -> MemoryPolicy:
     value, reserve = _RESERVE.subn("", tidy(text))
     value = tidy(value)
     if value in ("growth", "off") and not reserve:
-        return MemoryPolicy(value)
+        return GROWTH if value == "growth" else OFF
     if reserve and value in ("growth", "off", ""):
         raise UserError(_("--reserve needs an amount. Type, for example, 4GB --reserve."))
     policy = _parse_cap(value, "reserve" if reserve else "limit")
@@ -46,7 +52,7 @@ def parse_memory(text: str) -> MemoryPolicy:
     raise UserError(message.format(text=clean(text, 40)))
 
 
-def _parse_cap(value: str, mode: str) -> Optional[MemoryPolicy]:
+def _parse_cap(value: str, mode: MemoryMode) -> Optional[MemoryPolicy]:
     match = _AMOUNT.fullmatch(value)
     if not match:
         return None
@@ -64,20 +70,10 @@ def _parse_cap(value: str, mode: str) -> Optional[MemoryPolicy]:
     return MemoryPolicy(mode, fraction=fraction) if 0 < fraction <= 1 else None
 
 
-def format_memory(policy: MemoryPolicy) -> str:
-    if policy.fraction is not None:
-        amount = f"{policy.fraction * 100:g}%"
-    elif policy.bytes is not None:
-        amount = f"{policy.bytes // MIB}MB" if policy.bytes % GIB else f"{policy.bytes // GIB}GB"
-    else:
-        return policy.mode
-    return amount + (" --reserve" if policy.mode == "reserve" else "")
-
-
 def parse_gpu(text: str) -> GpuChoice:
     value = tidy(text)
     if value in ("all", "auto", "none"):
-        return GpuChoice(value)
+        return GpuChoice(cast(ChoiceMode, value))
     numbers = value.replace(",", " ").split()
     if numbers and all(re.fullmatch(r"[0-9]{1,3}", number) for number in numbers):
         return GpuChoice("listed", tuple(dict.fromkeys(map(int, numbers))))
@@ -85,10 +81,6 @@ def parse_gpu(text: str) -> GpuChoice:
         '"{text}" does not name GPUs. Type a number such as 1 or 0,2, or auto, all or none.'
     )
     raise UserError(message.format(text=clean(text, 40)))
-
-
-def format_gpu(choice: GpuChoice) -> str:
-    return ",".join(map(str, choice.indices)) or choice.mode
 
 
 def _language(text: str) -> str:
@@ -110,8 +102,8 @@ def _switch(text: str) -> str:
 
 
 _NORMALIZERS: Dict[str, Callable[[str], str]] = {
-    "memory": lambda text: format_memory(parse_memory(text)),
-    "gpu": lambda text: format_gpu(parse_gpu(text)),
+    "memory": lambda text: str(parse_memory(text)),
+    "gpu": lambda text: str(parse_gpu(text)),
     "language": _language,
     "autoload": _switch,
 }
@@ -127,3 +119,8 @@ def check_key(key: str) -> str:
 
 def normalize(key: str, text: str) -> str:
     return _NORMALIZERS[check_key(key)](text)
+
+
+def parse(key: str, text: str) -> Optional[str]:
+    """None for `reset`."""
+    return None if tidy(text) == "reset" else normalize(key, text)

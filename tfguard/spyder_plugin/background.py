@@ -1,12 +1,12 @@
-"""Keeps slow work off the GUI thread: a hung driver can block any call to NVML for good."""
+"""Keeps slow work off the GUI thread, such as waiting for the driver or for a kernel's end."""
 
 import threading
 from typing import Any, Callable
 
 from qtpy.QtCore import QObject, Signal
 
-from tfguard.commands import Reply
-from tfguard.faults import UserError, contained
+from tfguard.base.faults import UserError, contained
+from tfguard.commands.command import Reply
 
 
 class Background(QObject):

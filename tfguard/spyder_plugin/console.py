@@ -11,9 +11,9 @@ import time
 from dataclasses import dataclass
 from typing import Any, Callable, Dict, Optional, Tuple
 
-from qtpy.QtCore import QObject, QTimer
+from qtpy.QtCore import QObject, Qt, Signal
 
-from tfguard.faults import contained
+from tfguard.base.faults import contained
 from tfguard.model import codec
 from tfguard.model.findings import Finding
 
@@ -44,6 +44,8 @@ class Kernel:
 
 
 class Console(QObject):
+    sig_restart = Signal()  # any thread may emit it
+
     def __init__(self, shell: Any, restart: Callable[[Any], None]) -> None:
         super().__init__(shell)
         self.shell = shell
@@ -51,13 +53,15 @@ class Console(QObject):
         self.findings: Tuple[Finding, ...] = ()
         self.findings_time = 0.0
         self._restart = restart
+        # Queued, as it may come from inside the very channel that a restart closes.
+        self.sig_restart.connect(self._restart_now, Qt.QueuedConnection)
         self._client = self._question = None
         shell.sig_kernel_is_ready.connect(self._ask)
         shell.executed.connect(self._ask_if_unguarded)
         if shell.spyder_kernel_ready:
             self._ask()
 
-    def restart(self) -> None:
+    def _restart_now(self) -> None:
         self._restart(self.shell)
 
     def close(self) -> None:
@@ -95,4 +99,4 @@ class Console(QObject):
                 self.findings = tuple(codec.decode(Finding, item) for item in news["findings"])
                 self.findings_time = time.time()
             if news.get("restart"):
-                QTimer.singleShot(0, self.restart)  # not from inside the channel that it closes
+                self.sig_restart.emit()

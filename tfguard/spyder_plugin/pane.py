@@ -6,12 +6,13 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QScrollArea, QVBoxLayout, QWidget
 from spyder.api.widgets.main_widget import PluginMainWidget
 
-from tfguard.locale import _
-from tfguard.model.findings import Finding, Remedy
+from tfguard.base.locale import _
+from tfguard.commands.remedies import Offer
+from tfguard.commands.scene import Scene
+from tfguard.model.findings import Finding
 from tfguard.render import findings, layout
 from tfguard.settings.values import COMMON_MEMORY_VALUES
 from tfguard.spyder_plugin import parts
-from tfguard.spyder_plugin.scene import Scene
 
 
 class Pane(PluginMainWidget):
@@ -56,21 +57,21 @@ class Pane(PluginMainWidget):
     def update_actions(self) -> None:
         """Spyder requires it. The pane has no menu actions."""
 
-    def show_scene(self, scene: Scene) -> None:
+    def draw(self, scene: Scene, is_guarded: bool) -> None:
         self._notices.say("\n".join(scene.notices))
-        while len(self._cards) < len(scene.snapshot.gpus):
+        while len(self._cards) < len(scene.cards):
             self._cards.append(parts.Card())
             self._card_layout.addWidget(self._cards[-1])
-        for card, gpu in zip(self._cards, scene.snapshot.gpus):
-            card.show_gpu(gpu)
+        for card, usage in zip(self._cards, scene.cards):
+            card.draw(usage)
         for place, card in enumerate(self._cards):
-            card.setVisible(place < len(scene.snapshot.gpus))
-        self._stops.offer(scene.stops)
+            card.setVisible(place < len(scene.cards))
+        self._stops.offer(scene.holder_offers)
         found = scene.finding
         self._headline.say(f"tfguard[{found.cause}]: {found.summary}" if found else "")
         self._details.say(_details(found, scene.death) if found else "")
-        self._remedies.offer(scene.remedies)
-        self._settings.setEnabled(scene.is_guarded)
+        self._remedies.offer(scene.finding_offers)
+        self._settings.setEnabled(is_guarded)
 
     def say(self, text: str, is_question: bool = False) -> None:
         self._message.say(text)
@@ -85,11 +86,8 @@ class Pane(PluginMainWidget):
         choose = self.sig_remedy_chosen.emit
         return parts.row(
             memory,
-            parts.button(
-                _("Set memory"),
-                lambda: choose(Remedy("set-memory", "", argument=memory.currentText())),
-            ),
-            parts.button(_("Restart"), lambda: choose(Remedy("restart", ""))),
+            parts.button(_("Set memory"), lambda: choose(Offer("memory", memory.currentText()))),
+            parts.offer_button(Offer("restart"), choose),
         )
 
 

@@ -7,10 +7,9 @@ from qtpy.QtGui import QBrush, QColor, QPainter
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QVBoxLayout, QWidget
 from spyder.utils.palette import SpyderPalette
 
-from tfguard.model.findings import Remedy
-from tfguard.model.gpus import Gpu
+from tfguard.commands.remedies import Offer
 from tfguard.model.usage import CardUsage
-from tfguard.render import cards, findings
+from tfguard.render import cards
 
 # Each has a pattern of its own, so that the bar does not rely on colour.
 _BRUSHES = {
@@ -58,34 +57,36 @@ class Card(QWidget):
         self._title, self._bar, self._holders = Text(bold=True), Bar(), Text()
         column(self, self._title, self._bar, self._holders)
 
-    def show_gpu(self, gpu: Gpu) -> None:
+    def draw(self, usage: CardUsage) -> None:
+        gpu = usage.gpu
         self._title.say(f"GPU {gpu.index}  {gpu.name or ''}  ·  {cards.usage(gpu)}")
-        pieces, total = cards.parts(CardUsage(gpu)), gpu.total_bytes
+        pieces, total = cards.parts(usage), gpu.total_bytes
         self._bar.shares = [(k, size / total) for k, _n, size in pieces if total and k != "free"]
         self._bar.update()
         self._holders.say("\n".join(f"{size}   {who}" for size, who in cards.holder_rows(gpu, 6)))
 
 
 class RemedyButtons(QWidget):
-    def __init__(self, on_click: Callable[[Remedy], None]) -> None:
+    def __init__(self, on_click: Callable[[Offer], None]) -> None:
         super().__init__()
         self._on_click = on_click
-        self._shown: Sequence[Remedy] = ()
+        self._shown: Sequence[Offer] = ()
         self._layout = column(self)
         self.hide()
 
-    def offer(self, remedies: Sequence[Remedy]) -> None:
-        if remedies == self._shown:
+    def offer(self, offers: Sequence[Offer]) -> None:
+        if offers == self._shown:
             return
-        self._shown = remedies
+        self._shown = offers
         while self._layout.count():
             self._layout.takeAt(0).widget().deleteLater()
-        for remedy in remedies:
-            self._layout.addWidget(self._button(remedy), alignment=Qt.AlignLeft)
-        self.setVisible(bool(remedies))
+        for offer in offers:
+            self._layout.addWidget(offer_button(offer, self._on_click), alignment=Qt.AlignLeft)
+        self.setVisible(bool(offers))
 
-    def _button(self, remedy: Remedy) -> QPushButton:
-        return button(findings.button_label(remedy), lambda: self._on_click(remedy))
+
+def offer_button(offer: Offer, on_click: Callable[[Offer], None]) -> QPushButton:
+    return button(offer.label, lambda: on_click(offer))
 
 
 def button(label: str, on_click: Callable[[], None]) -> QPushButton:

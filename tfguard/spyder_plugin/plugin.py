@@ -1,14 +1,16 @@
 """Joins the pane and the status-bar item to Spyder's consoles."""
 
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Tuple
 
 from qtpy.QtCore import QTimer
 from spyder.api.plugin_registration.decorators import on_plugin_available, on_plugin_teardown
 from spyder.api.plugins import Plugins, SpyderDockablePlugin
 from spyder.api.widgets.status import StatusBarWidget
 
-from tfguard.faults import contained
-from tfguard.locale import _
+from tfguard.base.faults import contained
+from tfguard.base.locale import _
+from tfguard.commands.scene import Scene
+from tfguard.model.gpus import Snapshot
 from tfguard.render import cards
 from tfguard.settings.chain import use_language
 from tfguard.spyder_plugin import scene
@@ -18,7 +20,6 @@ from tfguard.spyder_plugin.pane import Pane
 from tfguard.spyder_plugin.remedies import Remedies
 
 INTERVAL_MILLISECONDS = 1000
-PATIENCE_TICKS = 10
 
 use_language()  # Spyder asks for names before it makes the plugin
 
@@ -56,10 +57,10 @@ class Plugin(SpyderDockablePlugin):
         pane = self.get_widget()
         self._consoles: Dict[Any, Console] = {}
         self._current: Optional[Console] = None
-        self._ticks_waited: Optional[int] = None  # while a look is under way
+        self._is_looking = False
         self._background = Background(self)
         self._remedies = Remedies(pane, self._background)
-        pane.sig_remedy_chosen.connect(lambda remedy: self._remedies.choose(remedy, self._current))
+        pane.sig_remedy_chosen.connect(lambda offer: self._remedies.choose(offer, self._current))
         pane.sig_answered.connect(lambda yes: self._remedies.answer(yes))
         self._item = StatusItem(pane)
         self._item.sig_clicked.connect(lambda: self.switch_to_plugin())
@@ -115,24 +116,17 @@ class Plugin(SpyderDockablePlugin):
         consoles.restart_kernel(shell.ipyclient, ask_before_restart=False)
 
     def _look(self) -> None:
-        if self._ticks_waited is not None:
-            self._ticks_waited += 1
-            if self._ticks_waited == PATIENCE_TICKS:  # old figures must not pass for live ones
-                self._draw(scene.without_answer())
+        # Asking the driver keeps a laptop's card awake.
+        if self._is_looking or self.get_main().isMinimized():
             return
-        if self.get_main().isMinimized():  # asking the driver keeps a laptop's card awake
-            return
-        self._ticks_waited, console = 0, self._current
+        self._is_looking, console = True, self._current
         known = (
             (console.kernel, console.findings, console.findings_time) if console else (None, (), 0)
         )
         self._background.run(lambda: scene.gather(*known), self._show)
 
-    def _show(self, current: Optional[scene.Scene]) -> None:
-        self._ticks_waited = None
-        if current:
-            self._draw(current)
-
-    def _draw(self, current: scene.Scene) -> None:
-        self.get_widget().show_scene(current)
-        self._item.set_value(cards.in_brief(current.snapshot))
+    def _show(self, seen: Optional[Tuple[Snapshot, Scene]]) -> None:
+        self._is_looking, kernel = False, self._current and self._current.kernel
+        if seen:
+            self._item.set_value(cards.in_brief(seen[0]))
+            self.get_widget().draw(seen[1], bool(kernel and kernel.is_local and kernel.folder))

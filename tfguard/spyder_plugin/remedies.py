@@ -1,75 +1,46 @@
-"""Carries out the pane's remedies. Only `release` needs a kernel that answers."""
+"""Carries out the pane's remedies, where it can without the kernel, which may be hung."""
 
-from typing import Callable, Optional, Union
+from typing import Optional
 
-from tfguard.commands import Action, Reply, remedies, stop
-from tfguard.faults import contained
-from tfguard.locale import _
-from tfguard.model.findings import Remedy
-from tfguard.render import findings
+from tfguard.base.faults import contained
+from tfguard.base.locale import _
+from tfguard.commands.command import Answer, OutsideKernel, Question, Reply
+from tfguard.commands.remedies import Offer
 from tfguard.spyder_plugin.background import Background
 from tfguard.spyder_plugin.console import Console
 from tfguard.spyder_plugin.pane import Pane
 from tfguard.state.folder import Folder
-from tfguard.state.remembered import Remembered
-from tfguard.untrusted import clean
 
 
 class Remedies:
     def __init__(self, pane: Pane, background: Background) -> None:
         self._pane, self._background = pane, background
-        self._on_yes: Optional[Callable[[], None]] = None
+        self._question: Optional[Question] = None
 
     @contained()
-    def choose(self, remedy: Remedy, console: Optional[Console]) -> None:
-        kernel = console.kernel if console else None
-        folder = Folder(kernel.folder if kernel and kernel.is_local else None)
-        if remedy.id == "stop":
-            self._background.run(
-                lambda: stop.stop(folder, "Spyder", str(remedy.argument)), self._show
-            )
-        elif console and remedy.id == "release":
-            console.shell.execute("%tfguard release")
-            self._pane.say(_("Answer in the console. A running cell ends first."))
-        elif console and remedy.id == "restart":
-            self._ask(remedies.restart_question(), console.restart)
-        elif console and kernel:
-            self._ask_to_change(remedy, console, Remembered(folder, kernel.notebook))
+    def choose(self, offer: Offer, console: Optional[Console]) -> None:
+        kernel, run = console.kernel if console else None, offer.button.from_outside
+        outside = OutsideKernel(
+            Folder(kernel.folder if kernel and kernel.is_local else None),
+            kernel.notebook if kernel else "",
+            console.sig_restart.emit if console else lambda: None,
+        )
+        if run:
+            self._background.run(lambda: run(outside, offer.value), self._show)
+        elif console:
+            console.shell.execute(offer.line)
+            self._show(Reply(_("Answer in the console. A running cell ends first.")))
 
     @contained()
     def answer(self, yes: bool) -> None:
-        on_yes = self._on_yes
+        question = self._question
         self.withdraw_question()
-        if yes and on_yes:
-            on_yes()
+        if yes and question:
+            self._background.run(question.on_yes, self._show)
 
     def withdraw_question(self) -> None:
-        self._on_yes = None
-        self._pane.say("")
+        self._show(None)
 
-    def _ask_to_change(self, remedy: Remedy, console: Console, remembered: Remembered) -> None:
-        def change() -> bool:
-            remedies.remember(remembered, remedy)
-            return True
-
-        def restart(outcome: Union[bool, Reply, None]) -> None:
-            if outcome is True:
-                console.restart()
-            elif isinstance(outcome, Reply):
-                self._show(outcome)
-
-        scope = _("That holds for all consoles until Spyder is closed.")
-        question = "\n".join(
-            [clean(findings.button_label(remedy), 60), scope, remedies.restart_question()]
-        )
-        self._ask(question, lambda: self._background.run(change, restart))
-
-    def _show(self, answer: Union[Reply, Action, None]) -> None:
-        if isinstance(answer, Action):
-            self._ask(answer.question, lambda: self._background.run(answer.run, self._show))
-        elif answer:
-            self._pane.say(answer.text)
-
-    def _ask(self, question: str, on_yes: Callable[[], None]) -> None:
-        self._on_yes = on_yes
-        self._pane.say(question, is_question=True)
+    def _show(self, answer: Optional[Answer]) -> None:
+        self._question = answer if isinstance(answer, Question) else None
+        self._pane.say(answer.text if answer else "", is_question=self._question is not None)

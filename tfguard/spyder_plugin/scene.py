@@ -1,58 +1,42 @@
 """Gathers all that the pane shows, without a word to the kernel, which may be hung or dead."""
 
 import functools
-from dataclasses import dataclass
 from typing import Optional, Tuple
 
-from tfguard import processes, shell
-from tfguard.commands import remedies
+from tfguard.base import shell_quoting
+from tfguard.base.locale import _
+from tfguard.commands import scene
 from tfguard.diagnosis import engine
-from tfguard.gpu import nvml
-from tfguard.locale import _
-from tfguard.model.findings import Finding, Remedy
-from tfguard.model.gpus import Snapshot
+from tfguard.gpu import nvml, processes
+from tfguard.guard.sampler import Sampler
+from tfguard.model.findings import Finding
+from tfguard.model.gpus import Sample, Snapshot
+from tfguard.model.usage import CardUsage
 from tfguard.render import findings as finding_text
 from tfguard.render import status
 from tfguard.spyder_plugin.console import Kernel
 from tfguard.state import crashes
 from tfguard.state.folder import Folder
 
-
-@dataclass(frozen=True)
-class Scene:
-    snapshot: Snapshot
-    notices: Tuple[str, ...] = ()
-    is_guarded: bool = False
-    stops: Tuple[Remedy, ...] = ()
-    finding: Optional[Finding] = None
-    death: Optional[str] = None
-    remedies: Tuple[Remedy, ...] = ()
+_sampler = Sampler(lambda: Sample(nvml.snapshot()))
 
 
-def gather(kernel: Optional[Kernel], findings: Tuple[Finding, ...], findings_time: float) -> Scene:
-    kernel_here = kernel if kernel and kernel.is_local else None
-    folder = Folder(kernel_here.folder if kernel_here else None)
-    snapshot = processes.name_holders(
-        nvml.snapshot(), [kernel_here.pid] if kernel_here else [], folder
-    )
-    notices = tuple(filter(None, [status.driver_problem(snapshot), _notice(kernel)]))
-    stops = tuple(remedies.stops(snapshot))
-    if not (kernel_here and kernel_here.folder):
-        return Scene(snapshot, notices, stops=stops)
-    records = tuple(folder.names("crash-") + folder.names("seen-"))
-    crash_time, death, of_crash = _last_crash(folder.path, kernel_here.crash_key, records)
-    if of_crash and (crash_time > findings_time or findings == of_crash):
-        findings = of_crash
+def gather(
+    kernel: Optional[Kernel], findings: Tuple[Finding, ...], findings_time: float
+) -> Tuple[Snapshot, scene.Scene]:
+    here = kernel if kernel and kernel.is_local else None
+    folder, death = Folder(here.folder if here else None), None
+    snapshot = processes.name_holders(_sampler.snapshot(), [here.pid] if here else [], folder)
+    if here and here.folder:
+        records = tuple(folder.names("crash-") + folder.names("seen-"))
+        crash_time, crash_death, of_crash = _last_crash(folder.path, here.crash_key, records)
+        if of_crash and (crash_time > findings_time or findings == of_crash):
+            findings, death = of_crash, crash_death
     else:
-        death = None
-    # Kernels to stop are listed as they are now, and not as they were then.
-    offered = tuple(r for r in remedies.offered(findings, folder) if r.id != "stop")
-    return Scene(snapshot, notices, True, stops, next(iter(findings), None), death, offered)
-
-
-def without_answer() -> Scene:
-    snapshot = Snapshot(problem="unreadable")
-    return Scene(snapshot, (str(status.driver_problem(snapshot)),))
+        findings = ()
+    cards = [CardUsage(gpu) for gpu in snapshot.gpus]
+    notices = [status.driver_problem(snapshot), _notice(kernel)]
+    return snapshot, scene.compose(cards, notices, findings, folder, death)
 
 
 def _notice(kernel: Optional[Kernel]) -> Optional[str]:
@@ -66,7 +50,7 @@ def _notice(kernel: Optional[Kernel]) -> Optional[str]:
         "This console is not guarded, because its Python has no tfguard. Run this in the folder "
         "of tfguard's source, then restart Spyder:\n{command}"
     )
-    return message.format(command=shell.join([kernel.python, "-m", "pip", "install", "."]))
+    return message.format(command=shell_quoting.join([kernel.python, "-m", "pip", "install", "."]))
 
 
 @functools.lru_cache(maxsize=8)

@@ -3,16 +3,15 @@
 import contextlib
 import json
 import os
-import stat
 import sys
 import time
 from typing import Any, Callable, List, Optional, Type, TypeVar
 
-from tfguard import paths
-from tfguard.faults import warn_once
-from tfguard.locale import _
+from tfguard.base import paths
+from tfguard.base.faults import warn_once
+from tfguard.base.locale import _
+from tfguard.base.untrusted import clean
 from tfguard.model import codec
-from tfguard.untrusted import clean
 
 T = TypeVar("T")
 
@@ -144,13 +143,11 @@ class Folder:
 
     def _is_private(self) -> bool:
         try:
-            found = os.stat(self.path)
-            if hasattr(os, "geteuid"):
-                if found.st_uid != os.geteuid():
-                    self._warn(_("it belongs to another account"))
-                    return False
-                if stat.S_IMODE(found.st_mode) & 0o077:
-                    os.chmod(self.path, 0o700)
+            if not paths.is_own(self.path):
+                self._warn(_("it belongs to another account"))
+                return False
+            if sys.platform != "win32" and os.stat(self.path).st_mode & 0o077:
+                os.chmod(self.path, 0o700)
         except OSError:
             return False
         return True

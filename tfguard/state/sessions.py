@@ -23,7 +23,7 @@ class Session:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class KernelStatus:
     session: Session
     idle_seconds: Optional[int]
 
@@ -32,15 +32,9 @@ class SessionFile:
     def __init__(self, folder: Folder, pid: int, session: Session) -> None:
         self._folder, self._name = folder, f"session-{pid}"
         self._idle = encode(dataclasses.replace(session, busy=False))
-        self._busy = encode(session).ljust(len(self._idle))
+        self._busy = encode(dataclasses.replace(session, busy=True)).ljust(len(self._idle))
         written = folder.write(self._name, session)
         self._descriptor = folder.hold_open(self._name) if written else None
-
-    def mark_busy(self) -> None:
-        self._overwrite(self._busy)
-
-    def mark_idle(self) -> None:
-        self._overwrite(self._idle)
 
     def remove(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
@@ -49,21 +43,21 @@ class SessionFile:
                 os.close(descriptor)
         self._folder.remove(self._name)
 
-    def _overwrite(self, data: bytes) -> None:
+    def mark(self, is_busy: bool) -> None:
         if self._descriptor is None:
             return
         try:
             os.lseek(self._descriptor, 0, os.SEEK_SET)
-            os.write(self._descriptor, data)
+            os.write(self._descriptor, self._busy if is_busy else self._idle)
         except OSError:  # better no file than one that invites others to stop a busy kernel
             self.remove()
 
 
-def find(folder: Folder, pid: int) -> Optional[Sighting]:
+def find(folder: Folder, pid: int) -> Optional[KernelStatus]:
     session, age = folder.read(f"session-{pid}", Session), folder.age(f"session-{pid}")
     if session is None or age is None:
         return None
-    return Sighting(session, None if session.busy else max(int(age), 0))
+    return KernelStatus(session, None if session.busy else max(int(age), 0))
 
 
 def drop_ended(folder: Folder, is_alive: Callable[[str], bool]) -> None:

@@ -1,17 +1,15 @@
 """Buttons that carry out remedies, and the place where they answer and ask."""
 
-from typing import Any, Callable, List, Optional, Sequence, Union
+from typing import Any, Callable, List, Optional, Sequence
 
 import ipywidgets
 
-from tfguard.commands import Action, Reply, remedies
-from tfguard.faults import UserError, contained
+from tfguard.base.faults import UserError, contained
+from tfguard.base.locale import _
+from tfguard.commands.command import Answer, Question, Reply
+from tfguard.commands.remedies import Offer
 from tfguard.guard.core import Guard
-from tfguard.locale import _
-from tfguard.model.findings import Remedy
-from tfguard.render import findings, html
-
-Command = Callable[[], Union[Reply, Action]]
+from tfguard.render import html
 
 
 def box(kind: str, *children: Any, vertical: bool = False) -> Any:
@@ -32,9 +30,8 @@ class Dialog:
     """Shows a command's reply, or its question with two buttons."""
 
     def __init__(self, guard: Guard, on_click: Callable[[], None]) -> None:
-        self.guard = guard
-        self._on_click = on_click
-        self._pending: Optional[Action] = None
+        self._guard, self._on_click = guard, on_click
+        self._pending: Optional[Question] = None
         self._text = ipywidgets.HTML()
         yes = self.button(_("Yes, go ahead"), self._confirm)
         yes.button_style = "danger"
@@ -42,10 +39,13 @@ class Dialog:
         self._answers.layout.display = "none"
         self.widget = box("dialog", self._text, self._answers, vertical=True)
 
-    def button(self, label: str, command: Command) -> Any:
+    def button(self, label: str, command: Callable[[], Answer]) -> Any:
         button = ipywidgets.Button(description=label)
         button.on_click(lambda _button: self._run(command))
         return button
+
+    def offer_button(self, offer: Offer) -> Any:
+        return self.button(offer.label, lambda: offer.carry_out(self._guard))
 
     def withdraw_question(self) -> None:
         """A yes that waits behind a cell would lose that cell's work, unasked."""
@@ -53,10 +53,10 @@ class Dialog:
             self._show(Reply(""))
 
     def _confirm(self) -> Reply:
-        action, self._pending = self._pending, None
-        return action.run() if action else Reply("")
+        question, self._pending = self._pending, None
+        return question.on_yes() if question else Reply("")
 
-    def _run(self, command: Command) -> None:
+    def _run(self, command: Callable[[], Answer]) -> None:
         with contained():
             try:
                 with contained(command=True):
@@ -65,30 +65,36 @@ class Dialog:
                 self._show(Reply(str(error)))
             self._on_click()
 
-    def _show(self, answer: Union[Reply, Action]) -> None:
-        self._pending = answer if isinstance(answer, Action) else None
-        text = answer.question if isinstance(answer, Action) else answer.text
-        self._text.value = text and html.tag("div", "section", html.paragraph(text))
+    def _show(self, answer: Answer) -> None:
+        self._pending = answer if isinstance(answer, Question) else None
+        self._text.value = answer.text and html.tag("div", "section", html.paragraph(answer.text))
         self._answers.layout.display = None if self._pending else "none"
 
 
-class RemedyRow:
+class OfferRow:
     def __init__(self, dialog: Dialog) -> None:
         self._dialog = dialog
-        self._shown: List[Remedy] = []
+        self._shown: List[Offer] = []
         self.widget = box("row")
 
-    def show(self, offered: Sequence[Remedy]) -> None:
-        if list(offered) != self._shown:
-            self._shown, old = list(offered), self.widget.children
-            self.widget.children = [self._button(remedy) for remedy in offered]
+    def show(self, offers: Sequence[Offer]) -> None:
+        if list(offers) != self._shown:
+            self._shown, old = list(offers), self.widget.children
+            self.widget.children = [self._dialog.offer_button(offer) for offer in offers]
             for button in old:
                 close(button)
 
-    def _button(self, remedy: Remedy) -> Any:
-        guard = self._dialog.guard
-        label = findings.button_label(remedy)
-        return self._dialog.button(label, lambda: remedies.carry_out(guard, remedy))
+
+class FindingButtons:
+    def __init__(self, guard: Guard, offers: Sequence[Offer], on_click: Callable[[], None]) -> None:
+        self.dialog, self._notice = Dialog(guard, on_click), ipywidgets.HTML()
+        row = box("row", box("row", *map(self.dialog.offer_button, offers)), self._notice)
+        self.widget = box("controls", row, self.dialog.widget, vertical=True)
+
+    def show_busy(self, busy: bool) -> None:
+        self._notice.value = (
+            html.tag("span", "muted", html.escape(waiting_notice())) if busy else ""
+        )
 
 
 def waiting_notice() -> str:

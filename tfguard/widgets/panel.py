@@ -1,24 +1,25 @@
 """The panel. Each part is a widget of its own, so that only what has changed is sent."""
 
-from typing import Any, Callable, Dict, List, Sequence
+from typing import Any, Callable, Dict, Sequence
 
 import ipywidgets
 
-from tfguard.commands import Reply, remedies, status
+from tfguard.base.locale import _
+from tfguard.commands.command import Reply
+from tfguard.commands.remedies import Offer
+from tfguard.commands.scene import Scene
 from tfguard.guard.core import Guard
-from tfguard.locale import _
 from tfguard.model import usage
-from tfguard.model.facts import Status
-from tfguard.model.findings import Remedy
 from tfguard.model.usage import CardUsage, Point, Timeline
 from tfguard.render import html, plot
-from tfguard.render import status as status_text
 from tfguard.settings.values import COMMON_MEMORY_VALUES
 from tfguard.widgets import controls
 
+_ALWAYS = ("release", "restart")  # the commands that have a button without any finding
+
 
 class Panel:
-    def __init__(self, guard: Guard, on_click: Callable[[], None], stand_in: str) -> None:
+    def __init__(self, guard: Guard, on_click: Callable[[], None], saved_output: str) -> None:
         self._guard = guard
         self._timelines: Dict[int, Timeline] = {}
         self.dialog = controls.Dialog(guard, on_click)
@@ -26,11 +27,11 @@ class Panel:
             ipywidgets.HTML() for _part in range(4)
         )
         self._cards = controls.box("cards")
-        self._stops, self._remedies = (controls.RemedyRow(self.dialog) for _row in range(2))
+        self._stops, self._remedies = (controls.OfferRow(self.dialog) for _row in range(2))
         self._resume = controls.box("row", self.dialog.button(_("Resume"), lambda: Reply("")))
         self.widget = controls.box(
             "panel",
-            ipywidgets.HTML(html.STYLE + html.hide(stand_in)),
+            ipywidgets.HTML(html.STYLE + html.hide(saved_output)),
             self._state,
             self._resume,
             self._cards,
@@ -43,7 +44,7 @@ class Panel:
             self.dialog.widget,
             vertical=True,
         )
-        self.widget.add_class(stand_in + "-live")
+        self.widget.add_class(saved_output + "-live")
 
     def show_state(self, busy: bool, paused: bool) -> None:
         if paused:
@@ -56,17 +57,17 @@ class Panel:
         )
         self._resume.layout.display = None if paused else "none"
 
-    def refresh(self, current: Status, cell: int) -> None:
-        self._show_cards(status.card_usage(self._guard, current), cell)
-        holders = html.holders(current.snapshot.gpus, most=6, rest=False)
+    def draw(self, scene: Scene, cell: int) -> None:
+        self._show_cards(scene.cards, cell)
+        holders = html.holders([card.gpu for card in scene.cards], most=6, rest=False)
         self._holders.value = holders and html.tag("div", "section", holders)
-        self._stops.show(remedies.stops(current.snapshot))
-        self._policy.value = html.tag("div", "section", *map(html.paragraph, _sentences(current)))
-        last = self._guard.reporter.last
-        self._finding.value = html.tag("div", "section", html.headline(last[0])) if last else ""
-        # Kernels to stop are listed above, as they are now and not as they were then.
-        offered = remedies.offered(last, self._guard.protection.folder)
-        self._remedies.show([r for r in offered if r.argument and r.id != "stop"])
+        self._stops.show(scene.holder_offers)
+        self._policy.value = html.tag("div", "section", *map(html.paragraph, scene.notices))
+        found = scene.finding
+        self._finding.value = html.tag("div", "section", html.headline(found)) if found else ""
+        self._remedies.show(
+            [offer for offer in scene.finding_offers if offer.command not in _ALWAYS]
+        )
 
     def _show_cards(self, cards: Sequence[CardUsage], cell: int) -> None:
         while len(self._cards.children) < len(cards):
@@ -85,27 +86,13 @@ class Panel:
     def _settings_row(self) -> Any:
         memory = ipywidgets.Combobox(options=COMMON_MEMORY_VALUES, placeholder="growth, 50%, 4GB")
         memory.layout.width = "170px"
-        row = [memory, self._setter(_("Set memory"), "set-memory", memory)]
-        gpus = [str(gpu.index) for gpu in self._guard.protection.gpu.allowed_gpus()]
-        if len(gpus) > 1:
-            gpu = ipywidgets.Dropdown(options=["auto", *gpus, "all", "none", "reset"])
+        row = [memory, self._setter(_("Set memory"), "memory", memory)]
+        if len(self._guard.policy.gpu.allowed_gpus()) > 1:
+            gpu = ipywidgets.Dropdown(options=self._guard.policy.gpu.examples())
             gpu.layout.width = "80px"
-            row += [gpu, self._setter(_("Set GPU"), "use-gpu", gpu)]
-        row += [self._plain(_("Release"), "release"), self._plain(_("Restart"), "restart")]
+            row += [gpu, self._setter(_("Set GPU"), "gpu", gpu)]
+        row += [self.dialog.offer_button(Offer(command)) for command in _ALWAYS]
         return controls.box("row", *row)
 
-    def _setter(self, label: str, remedy: str, field: Any) -> Any:
-        return self.dialog.button(
-            label,
-            lambda: remedies.carry_out(self._guard, Remedy(remedy, label, argument=field.value)),
-        )
-
-    def _plain(self, label: str, remedy: str) -> Any:
-        return self.dialog.button(
-            label, lambda: remedies.carry_out(self._guard, Remedy(remedy, label))
-        )
-
-
-def _sentences(current: Status) -> List[str]:
-    problem = status_text.driver_problem(current.snapshot)
-    return [*([problem] if problem else []), *status_text.policy_sentences(current)]
+    def _setter(self, label: str, command: str, field: Any) -> Any:
+        return self.dialog.button(label, lambda: Offer(command, field.value).carry_out(self._guard))

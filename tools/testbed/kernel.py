@@ -13,6 +13,7 @@ import psutil
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
+from tools.testbed.forking import ForkingProvisioner
 from tools.testbed.widgets import Widgets
 
 PATIENCE = 120  # seconds; only a hang takes this long
@@ -68,7 +69,7 @@ class Cell:
 
 
 class Kernel:
-    def __init__(self, python, folder, arguments, environment):
+    def __init__(self, python, folder, arguments, environment, fork_server=None):
         name = f"kernel-{uuid.uuid4()}"
         self._log = folder / f"{name}.log"
         self._log_file = self._log.open("ab")
@@ -82,6 +83,10 @@ class Kernel:
         module = environment.pop("LAUNCHER", "ipykernel_launcher")
         launch = [str(python), "-m", module, "-f", "{connection_file}", *arguments]
         self.manager._kernel_spec = KernelSpec(argv=launch, language="python")
+        if fork_server:
+            spec = self.manager._kernel_spec
+            self.manager.provisioner = ForkingProvisioner(kernel_spec=spec, parent=self.manager)
+            self.manager.provisioner.address = fork_server
         streams = dict.fromkeys(("stdout", "stderr"), self._log_file)
         self.manager.start_kernel(env=environment, cwd=str(folder), **streams)
         self.client = None
@@ -123,7 +128,7 @@ class Kernel:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"The cell hangs. So far: {cell.text[-2000:]}")
             try:
-                message = self.client.get_iopub_msg(timeout=0.1)
+                message = self.client.get_iopub_msg(timeout=0.05)
             except queue.Empty:
                 cell.died = is_dead(self.process)
                 if cell.died and not until:
@@ -145,6 +150,7 @@ class Kernel:
     def must(self, code):
         cell = self.run(code)
         assert cell.ok, cell.text + self.server_log[-3000:]
+        assert "internal fault" not in cell.text, cell.text
         return cell
 
     def value(self, expression):

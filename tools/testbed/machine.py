@@ -11,6 +11,7 @@ import pexpect
 
 from tools.gpusim import build
 from tools.testbed.cache import cached_folder
+from tools.testbed.forking import fork_server
 from tools.testbed.kernel import PATIENCE, Kernel, wait_for
 from tools.testbed.stacks import PROJECT, Stack
 
@@ -38,6 +39,7 @@ class Machine:
         self.folder = Path(folder)
         self.home = self.folder / "tfguard"
         self._cleanup = contextlib.ExitStack()
+        self._has_usual_libraries = not (without or old_nvml)
         for name in ("lib", "sensors"):
             (self.folder / name).mkdir(parents=True)
         libraries = {library.name: library for library in simulated_libraries().glob("lib*")}
@@ -67,6 +69,16 @@ class Machine:
         kernel = Kernel(
             stack.python(), self.folder, arguments, self.environment_for(stack) | environment
         )
+        self._cleanup.callback(kernel.close)
+        return kernel
+
+    def preloaded_kernel(self, stack, *arguments, **environment):
+        """One that may have imported TensorFlow already, and then starts many times as fast."""
+        if not self._has_usual_libraries or {"TF_CPP_MIN_LOG_LEVEL", "XLA_FLAGS"} & {*environment}:
+            return self.kernel(stack, *arguments, **environment)
+        server = fork_server(stack, simulated_libraries())
+        environment = self.environment_for(stack) | environment
+        kernel = Kernel(stack.python(), self.folder, arguments, environment, server)
         self._cleanup.callback(kernel.close)
         return kernel
 

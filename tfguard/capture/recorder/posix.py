@@ -42,7 +42,7 @@ class Ends:
 
     def wait(self, seconds: float, output: bool, control: bool) -> bool:
         """Also ends when the kernel does, if Linux can tell. Says whether a request is there."""
-        watched = [0] * output + [self.control.fileno()] * control
+        watched = ([0] if output else []) + ([self.control.fileno()] if control else [])
         if self._pidfd is not None:
             watched.append(self._pidfd)
         elif self._pid:  # a fork may keep the socket open beyond the kernel's death

@@ -2,11 +2,11 @@
 
 from typing import Optional
 
+from tfguard.base.locale import N_, _
 from tfguard.diagnosis import flight_report, memory_signs, remedies
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.diagnosis.scanner import Clue
 from tfguard.diagnosis.signs import Sign
-from tfguard.locale import N_, _
 
 LAUNCH_FAILED = Sign("CUDA_ERROR_LAUNCH_FAILED", "unspecified launch failure")
 TIMEOUT = Sign("CUDA_ERROR_LAUNCH_TIMEOUT", "the launch timed out and was terminated")

@@ -2,12 +2,12 @@
 
 from typing import Optional
 
-from tfguard.compatibility import LAST_ON_WINDOWS
+from tfguard.base.locale import N_, _
 from tfguard.diagnosis import memory_signs, remedies
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.diagnosis.causes import context
+from tfguard.diagnosis.compatibility import LAST_ON_WINDOWS
 from tfguard.diagnosis.signs import Sign
-from tfguard.locale import N_, _
 from tfguard.model import versions
 from tfguard.model.findings import Remedy
 
@@ -126,14 +126,13 @@ def _judge_unsupported_gpu(case: Case) -> Optional[Verdict]:
             "TensorFlow ignores a GPU, because it needs compute capability {needed} or more."
         )
         summary = summary.format(needed=case.word("needed", TOO_OLD))
-        severity = "warning" if case.found(memory_signs.DEVICE_CREATED) else "error"
         return Verdict(
             summary,
             case.found(TOO_OLD),
             details,
             [other, remedies.doctor(case)],
             "certain",
-            severity,
+            "warning" if case.found(memory_signs.DEVICE_CREATED) else "error",
             survivable=True,
         )
     summary = _("TensorFlow cannot run on this GPU, because it was built for other generations.")

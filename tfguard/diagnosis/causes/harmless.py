@@ -2,10 +2,10 @@
 
 from typing import Optional
 
+from tfguard.base.locale import N_, _
 from tfguard.diagnosis import memory_signs
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.diagnosis.signs import Sign
-from tfguard.locale import N_, _
 
 REGISTERED_TWICE = Sign("Attempting to register factory for plugin", "placer already registered")
 TENSORRT = Sign("dynamic library 'libnvinfer", "TF-TRT Warning", "some TensorRT libraries")

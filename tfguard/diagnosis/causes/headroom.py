@@ -2,12 +2,13 @@
 
 from typing import List, Optional
 
+from tfguard.base.locale import N_, _
 from tfguard.diagnosis import blame, remedies
 from tfguard.diagnosis import memory_signs as signs
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.diagnosis.causes import context
-from tfguard.locale import N_, _
 from tfguard.model.findings import Remedy
+from tfguard.model.policy import MemoryPolicy
 from tfguard.model.sizes import GIB, MIB, format_size
 
 GROWTH_CODE = """\
@@ -71,11 +72,11 @@ def _judge_headroom(case: Case) -> Optional[Verdict]:
 
 def _leave_more_room(case: Case, found: blame.Shortage) -> Remedy:
     """The pool has grown until it crowded the library out."""
-    if found.allowance is None:
-        return remedies.set_memory(case, _("Cap the pool, to leave room"), "70%")
-    pool = found.allowance.limit_bytes or found.allowance.room_bytes
-    megabytes = max(int(pool * 0.75) // MIB // 64 * 64, 64)
-    return remedies.set_memory(case, _("Cap the pool, to leave room"), f"{megabytes}MB")
+    cap = MemoryPolicy("limit", fraction=0.7)
+    if found.allowance:
+        pool = found.allowance.limit_bytes or found.allowance.room_bytes
+        cap = MemoryPolicy("limit", bytes=max(int(pool * 0.75) // MIB // 64 * 64, 64) * MIB)
+    return remedies.set_memory(case, _("Cap the pool, to leave room"), cap)
 
 
 def _guess_from_consequence(case: Case, found: blame.Shortage) -> Verdict:

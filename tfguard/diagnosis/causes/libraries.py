@@ -3,12 +3,12 @@
 import re
 from typing import Optional, Sequence
 
+from tfguard.base.locale import N_, _
 from tfguard.diagnosis import knowledge, memory_signs, remedies
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.diagnosis.compact import compact
 from tfguard.diagnosis.scanner import Clue
 from tfguard.diagnosis.signs import Sign
-from tfguard.locale import N_, _
 from tfguard.model.findings import Remedy
 
 # TensorRT and CUPTI are optional, and libcuda is the driver; {library} matches none of them.

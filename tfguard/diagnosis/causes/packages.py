@@ -2,12 +2,12 @@
 
 from typing import Optional, Sequence
 
-from tfguard.compatibility import LAST_ON_WINDOWS
+from tfguard.base.locale import N_, _
 from tfguard.diagnosis import knowledge
 from tfguard.diagnosis.case import Case, Cause, Verdict
+from tfguard.diagnosis.compatibility import LAST_ON_WINDOWS
 from tfguard.diagnosis.scanner import Clue
 from tfguard.diagnosis.signs import Sign
-from tfguard.locale import N_, _
 from tfguard.model import versions
 from tfguard.model.findings import Remedy
 

@@ -1,12 +1,14 @@
 """An allocation did not fit into TensorFlow's pool: by its own size, or by tfguard's doing."""
 
+import math
 from typing import List, Optional
 
+from tfguard.base.locale import N_, _
 from tfguard.diagnosis import blame, remedies
 from tfguard.diagnosis import memory_signs as signs
 from tfguard.diagnosis.case import Case, Cause, Verdict
-from tfguard.locale import N_, _
-from tfguard.model.findings import Remedy
+from tfguard.model.findings import Parameters, Remedy
+from tfguard.model.policy import GROWTH, OFF, MemoryPolicy
 from tfguard.model.sizes import GIB, MIB, format_size
 
 
@@ -42,7 +44,8 @@ def _use_less(case: Case, found: blame.Shortage) -> Remedy:
     share = min(found.limit / found.need, 1) / 2 if found.limit and found.need else 0.5
     batch = 1 << max(int(shape[0] * share).bit_length() - 1, 0)
     summary = _("If {size} in the shape {shape} is your batch size, try {batch}")
-    return Remedy("smaller-batch", summary.format(size=shape[0], shape=list(shape), batch=batch))
+    summary = summary.format(size=shape[0], shape=list(shape), batch=batch)
+    return Remedy("smaller-batch", summary, parameters=Parameters(batch_size=batch))
 
 
 def _judge_out_of_memory(case: Case) -> Optional[Verdict]:
@@ -99,8 +102,8 @@ def _judge_limit(case: Case) -> Optional[Verdict]:
     summary = _("TensorFlow ran out of GPU memory at tfguard's cap of {limit}. The card has more.")
     in_notebook = case.facts and case.facts.policy.source == "notebook" and not case.facts.in_script
     # The next allocation is still to come, so merely enough would soon fail again.
-    gigabytes = -(-max(found.need, limit) * 3 // 2 // GIB)
-    higher = remedies.set_memory(case, _("Raise the cap"), f"{gigabytes}GB")
+    cap = math.ceil(max(found.need, limit) * 1.5 / GIB) * GIB
+    higher = remedies.set_memory(case, _("Raise the cap"), MemoryPolicy("limit", bytes=cap))
     return Verdict(
         summary.format(limit=format_size(limit)),
         found.clues,
@@ -110,8 +113,8 @@ def _judge_limit(case: Case) -> Optional[Verdict]:
             _("If a cell sets the cap, change that cell too.") if in_notebook else None,
         ],
         [
-            remedies.set_memory(case, _("Lift the cap"), "growth"),
-            higher if gigabytes * GIB < room else None,
+            remedies.set_memory(case, _("Lift the cap"), GROWTH),
+            higher if cap < room else None,
             _use_less(case, found),
         ],
     )
@@ -136,7 +139,7 @@ def _judge_fragmentation(case: Case) -> Optional[Verdict]:
     if found is None:
         return None
     cap = found.allowance and found.allowance.limit_bytes
-    value = f"{cap // MIB}MB --reserve" if cap else "off"
+    value = MemoryPolicy("reserve", bytes=cap // MIB * MIB) if cap else OFF
     return Verdict(
         _("A tensor did not fit, because tfguard's memory growth has split TensorFlow's pool."),
         found.clues,

@@ -1,7 +1,7 @@
 """Causes that no log shows. Only the doctor finds them."""
 
+from tfguard.base.locale import N_
 from tfguard.diagnosis.case import Cause
-from tfguard.locale import N_
 
 TENSORFLOW_MISSING = Cause(
     "tensorflow-missing",

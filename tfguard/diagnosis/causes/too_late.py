@@ -2,10 +2,10 @@
 
 from typing import Optional
 
+from tfguard.base.locale import N_, _
 from tfguard.diagnosis import remedies
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.diagnosis.signs import Sign
-from tfguard.locale import N_, _
 from tfguard.model.findings import Remedy
 
 TOO_LATE = Sign(

@@ -2,9 +2,9 @@
 
 from typing import Optional
 
+from tfguard.base.locale import N_, _
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.diagnosis.signs import Sign
-from tfguard.locale import N_, _
 from tfguard.model.findings import Remedy
 
 # Either may also be only a warning, after which TensorFlow lets the driver compile.

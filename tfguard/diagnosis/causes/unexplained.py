@@ -3,10 +3,10 @@
 import re
 from typing import Optional
 
+from tfguard.base.locale import N_, _
+from tfguard.base.untrusted import clean
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.diagnosis.signs import Sign
-from tfguard.locale import N_, _
-from tfguard.untrusted import clean
 
 DEATH = Sign(
     ".cc:{:int}] Check failed",
@@ -52,10 +52,9 @@ def _judge_crash(case: Case) -> Optional[Verdict]:
         details.append(
             _("Others held most of the GPU, and XLA can crash when cuDNN finds no room.")
         )
-    confidence = "certain" if case.crash else "likely"
     deaths = case.found(DEATH)
     clues = deaths[:1] + case.found(GPU_ERROR) + deaths[1:]
-    return Verdict(summary, clues, details, confidence=confidence)
+    return Verdict(summary, clues, details, confidence="certain" if case.crash else "likely")
 
 
 NATIVE_CRASH = Cause(

@@ -1,0 +1,1 @@
+"""What every layer needs: faults, paths, translation and quoting."""

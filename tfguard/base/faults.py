@@ -1,0 +1,52 @@
+"""The one boundary between tfguard's faults and the user's work."""
+
+import contextlib
+import sys
+from typing import Iterator, Set
+
+_warned: Set[str] = set()
+
+
+class UserError(ValueError):
+    """Input that the user can mend. Its message is one line that says how."""
+
+
+def warn_once(message: str, topic: str = "") -> None:
+    topic = topic or message
+    if topic not in _warned:
+        _warned.add(topic)
+        _warn(message)
+
+
+@contextlib.contextmanager
+def contained(command: bool = False) -> Iterator[None]:
+    """Turns a fault into a warning. Use it as `with contained():` or as `@contained()`.
+
+    Work in the background warns once. A `command` warns each time, as the user waits for an
+    answer, and lets a UserError through.
+    """
+    try:
+        yield
+    except Exception as error:
+        if command and isinstance(error, UserError):
+            raise
+        # Not at the top, as every kernel imports this module.
+        from tfguard.base import fault_log
+        from tfguard.base.locale import _
+
+        fault_log.add(error)
+        message = _(
+            "An internal fault stopped part of tfguard: {fault}. Your own code is not affected. "
+            "Please report it."
+        ).format(fault=fault_log.describe(error))
+        if command:
+            _warn(message)
+        else:
+            warn_once(message, topic="fault")
+
+
+def _warn(message: str) -> None:
+    from tfguard.base import locale
+
+    with contextlib.suppress(OSError, ValueError):  # stderr is full or closed
+        locale.write(sys.stderr, "tfguard: " + message)

@@ -1,0 +1,33 @@
+"""Where tfguard's files are. Every kernel asks at its start, so this imports next to nothing."""
+
+import os
+import socket
+
+import platformdirs
+
+
+def user_config() -> str:
+    folder = _home() or platformdirs.user_config_dir("tfguard", appauthor=False, roaming=True)
+    return os.path.join(folder, "config.ini")
+
+
+def site_config() -> str:
+    return os.path.join(platformdirs.site_config_dir("tfguard", appauthor=False), "config.ini")
+
+
+def state_folder() -> str:
+    if _home():
+        root = os.path.join(_home(), "state")
+    else:
+        root = platformdirs.user_state_dir("tfguard", appauthor=False)
+    # Homes are often shared between hosts, whose pids and cards have nothing in common.
+    return os.path.abspath(os.path.join(root, socket.gethostname()))
+
+
+def is_own(path: str) -> bool:
+    """Windows has no such owner, and keeps the folders of accounts apart by itself."""
+    return not hasattr(os, "geteuid") or os.stat(path).st_uid == os.geteuid()
+
+
+def _home() -> str:
+    return os.path.expanduser(os.environ.get("TFGUARD_HOME", ""))

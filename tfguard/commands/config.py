@@ -1,0 +1,53 @@
+"""`config`."""
+
+import re
+from typing import Sequence
+
+from tfguard.base import paths
+from tfguard.base.locale import N_, _
+from tfguard.base.untrusted import clean
+from tfguard.commands import settings
+from tfguard.commands.command import Command, Option, Reply, Request
+from tfguard.guard.core import Guard
+from tfguard.render import layout, status
+from tfguard.settings import chain, saving, values
+
+
+def _config(request: Request) -> Reply:
+    typed = " ".join([request.value, *request.options])
+    key, text = [*re.split(r"\s*=\s*|\s+", typed, maxsplit=1), ""][:2]
+    if not key:
+        path = _("Your config file: {path}").format(path=clean(paths.user_config()))
+        return Reply("\n".join([*map(_describe, values.KEYS), path]))
+    key = values.check_key(key)
+    if not text:
+        return Reply(_describe(key))
+    sentences = saving.save(key, values.parse(key, text))
+    if key in ("memory", "gpu") and not request.guard.host.is_script:
+        settings.apply(request.guard.policy, key, None)
+        sentences.append(settings.outcome(request.guard.policy, key))
+    return Reply(layout.join_sentences(sentences))
+
+
+def _describe(key: str) -> str:
+    setting = chain.saved(key)
+    return f"{key} = {setting.value}  ({status.source(setting.source)})"
+
+
+def _suggest(guard: Guard, words: Sequence[str]) -> Sequence[str]:
+    if list(words) == ["gpu"]:
+        return guard.policy.gpu.examples()
+    return values.EXAMPLES.get(" ".join(words), ()) if words else values.KEYS
+
+
+CONFIG = Command(
+    "config",
+    _config,
+    N_("saved settings"),
+    30,
+    "[KEY [VALUE]]",
+    (Option("--reserve"),),
+    in_terminal=True,
+    takes_rest=True,
+    suggest=_suggest,
+)

@@ -1,0 +1,58 @@
+"""What the guard needs of a framework. No call may import it, or make it start on a GPU."""
+
+from abc import ABC, abstractmethod
+from typing import Dict, List, Mapping, Optional, Tuple
+
+from tfguard.model.facts import Runtime
+from tfguard.model.policy import PolicyStatus
+
+
+class Framework(ABC):
+    @abstractmethod
+    def is_installed(self) -> bool: ...
+
+    @abstractmethod
+    def attach(self, late: bool) -> None:
+        """It has been imported. If `late`, that was before tfguard, and it may have been used."""
+
+    @abstractmethod
+    def detach(self) -> None: ...
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """The memory setting has changed."""
+
+    @abstractmethod
+    def status(self) -> PolicyStatus:
+        """What has become of the memory setting."""
+
+    @abstractmethod
+    def initial_status(self) -> PolicyStatus:
+        """What it was started with, even if that failed or the setting has changed since."""
+
+    @abstractmethod
+    def runtime(self) -> Runtime: ...
+
+    @abstractmethod
+    def has_chosen_a_device(self) -> bool:
+        """Whether `runtime().device` can no longer change."""
+
+    @abstractmethod
+    def forget_failed_start(self) -> None:
+        """The user's code has raised, perhaps in the middle of the framework's start."""
+
+    @abstractmethod
+    def message_of(self, error: BaseException) -> Optional[str]:
+        """None unless the error is one of its own."""
+
+    @abstractmethod
+    def has_raised(self, log: str) -> bool:
+        """Whether a script's stderr shows one of its errors."""
+
+    @abstractmethod
+    def bytes_in_use(self) -> Dict[Optional[str], int]:
+        """By bus, where it is known. Ask only while the recorder drains fd 2, or it may hang."""
+
+    @abstractmethod
+    def largest_variables(self, names: Mapping[str, object], count: int) -> List[Tuple[str, int]]:
+        """The names that hold the most GPU memory."""

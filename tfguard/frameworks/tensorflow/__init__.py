@@ -1,0 +1,156 @@
+"""Applies the memory policy when TensorFlow starts on a card, and knows what became of it."""
+
+import copy
+import functools
+import importlib.util
+import os
+import sys
+from dataclasses import replace
+from typing import Any, Callable, Dict, List, Mapping, Optional, Tuple
+
+from tfguard.base.faults import contained
+from tfguard.frameworks.interface import Framework
+from tfguard.frameworks.tensorflow import config as configs
+from tfguard.frameworks.tensorflow import pool, runtime
+from tfguard.frameworks.tensorflow.config import GROWTH_VARIABLE
+from tfguard.frameworks.tensorflow.hooks import Hooks
+from tfguard.frameworks.tensorflow.progress import Progress
+from tfguard.gpu import cuda
+from tfguard.model.facts import Runtime
+from tfguard.model.gpus import Snapshot
+from tfguard.model.policy import GROWTH, OFF, Allowance, MemoryPolicy, PolicyStatus
+from tfguard.policy import caps
+from tfguard.settings.chain import Settings
+from tfguard.settings.values import parse_memory
+
+
+class TensorFlow(Framework):
+    """`on_start` is called just before it first takes a card."""
+
+    def __init__(
+        self, settings: Settings, snapshot: Callable[[], Snapshot], on_start: Callable[[], None]
+    ) -> None:
+        self._settings, self._snapshot, self._on_start = settings, snapshot, on_start
+        self._hooks = Hooks(self._edit)
+        self._seen = Progress()
+        self._cards: Tuple[Allowance, ...] = ()
+        self._has_set_variable = False
+
+    def is_installed(self) -> bool:
+        return "tensorflow" in sys.modules or importlib.util.find_spec("tensorflow") is not None
+
+    def attach(self, late: bool) -> None:
+        if late and cuda.has_context() and not self._seen.first:
+            # Only an eager context proves that the memory was taken by TensorFlow.
+            certain = runtime.eager_has_started()
+            at_load = PolicyStatus("too-late" if certain else "unknown", reason="loaded-late")
+            self._seen = replace(self._seen, at_load=at_load)
+        self._seen = replace(self._seen, method="hooks" if self._hooks.install() else "environment")
+        self.refresh()
+
+    def detach(self) -> None:
+        self._hooks.remove()
+        self._export_growth(False)
+        self._seen = replace(self._seen, method=None)
+
+    def refresh(self) -> None:
+        """Without hooks, growth is all that can be had."""
+        if self._seen.method != "environment" or cuda.has_context():
+            return
+        policy = parse_memory(self._settings.get("memory").value)
+        self._export_growth(policy != OFF)
+        first = PolicyStatus("active", applied=GROWTH, forced_growth=self._has_set_variable)
+        if policy == OFF:
+            first = PolicyStatus("off", requested=OFF, applied=OFF)
+        elif runtime.release() < (1, 12):  # the variable did not exist yet
+            first = PolicyStatus("unsupported", applied=OFF)
+        self._seen = replace(self._seen, first=first)
+
+    def status(self) -> PolicyStatus:
+        setting = self._settings.get("memory")
+        return replace(self._progress().status(parse_memory(setting.value)), source=setting.source)
+
+    def initial_status(self) -> PolicyStatus:
+        return self._seen.at_load or self._seen.first or PolicyStatus()
+
+    def runtime(self) -> Runtime:
+        if self._seen.method is None:
+            return Runtime(runtime.version())
+        return Runtime(runtime.version(), runtime.is_built_with_cuda(), self._progress().device)
+
+    def has_chosen_a_device(self) -> bool:
+        return self._progress().has_chosen_a_device
+
+    def forget_failed_start(self) -> None:
+        """A start that raised has no context either, and must not look like a move to the CPU."""
+        if self._seen.asked_for == "gpu":
+            self._seen = replace(self._seen, asked_for=None)
+
+    def message_of(self, error: BaseException) -> Optional[str]:
+        is_own = type(error).__module__.startswith("tensorflow")
+        return str(vars(error).get("_message") or "") if is_own else None
+
+    def has_raised(self, log: str) -> bool:
+        return "tensorflow.python.framework.errors_impl." in log
+
+    def bytes_in_use(self) -> Dict[Optional[str], int]:
+        return pool.bytes_in_use(self.initial_status().allowances)
+
+    def largest_variables(self, names: Mapping[str, object], count: int) -> List[Tuple[str, int]]:
+        return pool.largest_variables(names, count)
+
+    def _progress(self) -> Progress:
+        if self._seen.method is None:
+            return Progress()
+        is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()[:1] in ("", "-")
+        return replace(
+            self._seen,
+            has_context=cuda.has_context(),
+            found_gpu=runtime.found_a_gpu(),
+            has_no_gpu_by_choice=is_hidden or runtime.is_cpu_package(),
+            growth_is_refused=os.environ.get(GROWTH_VARIABLE) == "false",
+        )
+
+    def _edit(self, config: Any, eager: bool) -> Any:
+        edited = config
+        with contained():
+            wants_gpu = configs.allows_gpus(config)
+            self._seen = replace(self._seen, asked_for="gpu" if wants_gpu else "cpu")
+            is_too_late = self.initial_status().state == "too-late"
+            # A build without CUDA would never start it, and so neither may tfguard.
+            if wants_gpu and runtime.is_built_with_cuda() and not is_too_late:
+                edited = self._apply(copy.deepcopy(config), eager)
+        return edited
+
+    def _apply(self, config: Any, eager: bool) -> Any:
+        # Without a context the last attempt failed, and nothing is fixed yet.
+        first = self._seen.first if cuda.has_context() else None
+        setting = self._settings.get("memory")
+        policy = first.requested if first else parse_memory(setting.value)
+        if not first:
+            self._cards = self._measure(policy)
+        refused = runtime.user_refused_growth()
+        status = configs.apply(config, policy, self._cards, eager, os.environ, refused)
+        if not first:
+            first = replace(status, requested=policy, source=setting.source)
+            # Until this start is over, it must not look like a move to the CPU.
+            self._seen = replace(self._seen, first=first, asked_for=None)
+            self._on_start()
+            self._seen = replace(self._seen, asked_for="gpu")
+        return config
+
+    def _measure(self, policy: MemoryPolicy) -> Tuple[Allowance, ...]:
+        devices, snapshot, cards = cuda.devices(), self._snapshot(), []
+        for bus, total, capability in devices:
+            reserve = functools.partial(configs.default_reserve, runtime.release(), capability)
+            cards.append(caps.allowance(policy, bus, total, snapshot.on_bus(bus), reserve))
+        return tuple(cards)
+
+    def _export_growth(self, wanted: bool) -> None:
+        if wanted and GROWTH_VARIABLE not in os.environ:
+            os.environ[GROWTH_VARIABLE] = "true"
+            self._has_set_variable = True
+        elif not wanted and self._has_set_variable:
+            if os.environ.get(GROWTH_VARIABLE) == "true":
+                del os.environ[GROWTH_VARIABLE]
+            self._has_set_variable = False

@@ -1,0 +1,97 @@
+"""Who is behind a pid."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from typing import Collection, Optional, Tuple
+
+import psutil
+
+from tfguard.base.untrusted import clean
+from tfguard.model.gpus import Holder, Snapshot
+from tfguard.model.states import Owner
+from tfguard.state import sessions
+from tfguard.state.folder import Folder
+from tfguard.state.sessions import KernelStatus
+
+NAME_LENGTH = 40
+_ERRORS = (psutil.Error, OSError)  # on Windows, psutil lets some of the latter through
+
+
+def identity(pid: int) -> Optional[str]:
+    """Names a live process for good: its pid alone may be reused."""
+    try:
+        process = psutil.Process(pid)
+        # Linux says "zombie" once the main thread has ended. The last thread frees the GPU.
+        if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
+            return None
+        # Counted from boot, as Linux shifts both times when the clock is set.
+        started = process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
+    except _ERRORS:
+        return None
+    return f"{pid}@{started:.2f}"
+
+
+def is_alive(process_identity: str) -> bool:
+    pid = process_identity.partition("@")[0]
+    return pid.isdecimal() and identity(int(pid)) == process_identity
+
+
+def guarded_kernel(folder: Folder, pid: int) -> Optional[KernelStatus]:
+    """The session of `pid`, if the process that wrote it is still the one behind that pid."""
+    kernel = sessions.find(folder, pid)
+    return kernel if kernel and kernel.session.process == identity(pid) else None
+
+
+def is_same_account(pid: int) -> Optional[bool]:
+    try:
+        return psutil.Process(pid).username() == psutil.Process().username()
+    except _ERRORS:
+        return None
+
+
+def name_holders(snapshot: Snapshot, own_pids: Collection[int], folder: Folder) -> Snapshot:
+    gpus = []
+    for gpu in snapshot.gpus:
+        holders = gpu.holders and tuple(_name(holder, own_pids, folder) for holder in gpu.holders)
+        gpus.append(dataclasses.replace(gpu, holders=holders))
+    return dataclasses.replace(snapshot, gpus=tuple(gpus))
+
+
+def _name(holder: Holder, own_pids: Collection[int], folder: Folder) -> Holder:
+    process = identity(holder.pid)
+    same_account, name = _describe(process) if process else (None, None)
+    if same_account is None or (same_account and not _has_loaded_a_driver(str(process))):
+        return holder
+    owner: Owner = "self" if holder.pid in own_pids else "same-account" if same_account else "other"
+    kernel = guarded_kernel(folder, holder.pid) if owner == "same-account" else None
+    if kernel:
+        name = kernel.session.name or name
+        busy, idle_seconds = kernel.session.busy, kernel.idle_seconds
+        holder = dataclasses.replace(holder, busy=busy, idle_seconds=idle_seconds)
+    return dataclasses.replace(holder, owner=owner, name=name and clean(name, NAME_LENGTH))
+
+
+@functools.lru_cache(maxsize=256)
+def _describe(process_identity: str) -> Tuple[Optional[bool], Optional[str]]:
+    """Whether it is the same account's, and its name. Neither changes, and asking is slow."""
+    pid = int(process_identity.partition("@")[0])
+    same_account, name = is_same_account(pid), None
+    with contextlib.suppress(*_ERRORS):
+        process = psutil.Process(pid)
+        # Other people's processes show an account and a size, nothing more.
+        name = process.name() if same_account else process.username()
+        if same_account:
+            name = os.path.basename(process.environ().get("JPY_SESSION_NAME", "")) or name
+    return same_account, name
+
+
+@functools.lru_cache(maxsize=256)
+def _has_loaded_a_driver(process_identity: str) -> bool:
+    """In a container the driver may report the host's pids, which here are other processes'."""
+    try:
+        with open("/proc/{}/maps".format(process_identity.partition("@")[0]), "rb") as maps:
+            return any(b"libcuda" in line or b"nvidia" in line for line in maps)
+    except OSError:  # not on Linux, or not for us to see
+        return True

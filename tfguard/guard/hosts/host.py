@@ -1,0 +1,94 @@
+"""What every host can do. By itself it is the host of a plain script."""
+
+import contextlib
+import shutil
+import sys
+import unicodedata
+from typing import TYPE_CHECKING, Any, Dict, Iterator, NamedTuple, Optional, Sequence, Tuple
+
+from tfguard.base import locale
+from tfguard.base.faults import UserError
+from tfguard.base.locale import _
+from tfguard.model.findings import Finding
+
+if TYPE_CHECKING:
+    from tfguard.capture.tap import Tap
+
+WIDEST = 100
+
+
+class Report(NamedTuple):
+    """A finding that is to be shown. `failure` has all the findings of its failure, root first."""
+
+    finding: Finding
+    text: str
+    death: Optional[str]
+    failure: Sequence[Finding]
+    is_repeat: bool
+
+    @property
+    def is_new_root(self) -> bool:
+        is_root = bool(self.failure) and self.failure[0] is self.finding
+        return is_root and not self.is_repeat and self.finding.severity != "note"
+
+
+class Host:
+    is_script = True
+    is_kernel = False
+    offers_menu = False  # whether a finding points to `%tfguard fix`
+
+    def notebook_key(self) -> Optional[str]:
+        """What settings are remembered under."""
+        return None
+
+    def crash_keys(self) -> Tuple[str, ...]:
+        """What a successor is recognised by, best first."""
+        key = self.notebook_key()
+        return (key,) if key else ()
+
+    def name(self) -> Optional[str]:
+        return None
+
+    def width(self) -> int:
+        return min(max(shutil.get_terminal_size((WIDEST, 0)).columns, 60), WIDEST)
+
+    def show(self, text: str) -> None:
+        locale.write(sys.stderr, text)
+
+    def show_report(self, report: Report) -> None:
+        self.show(report.text)
+
+    def has_widgets(self) -> bool:
+        return False
+
+    def ask(self, prompt: str) -> str:
+        if not self.can_ask():
+            raise UserError(
+                _("This needs an answer, and nobody can give one here. Nothing was done.")
+            )
+        return unicodedata.normalize("NFKC", input(prompt + " ")).strip().lower()
+
+    def can_ask(self) -> bool:
+        return sys.stdin is not None and sys.stdin.isatty()
+
+    def restart(self) -> None:
+        raise NotImplementedError
+
+    def listen(self, tap: "Tap") -> None:
+        """Starts the recorder in the middle of a cell."""
+        tap.listen()
+
+    @contextlib.contextmanager
+    def sharing_stderr(self, tap: "Tap") -> Iterator[None]:
+        """For as long as the tap is open, gets along with the host's own use of fd 2."""
+        yield
+
+    def wait_for_native_output(self) -> None:
+        """Until the user has been shown what the recorder has passed on."""
+
+    def address_after_death(self) -> Dict[str, Any]:
+        """What lets the recorder reach the user after this process has died."""
+        return {}
+
+    def current_cell(self) -> Optional[Dict[str, str]]:
+        return None

@@ -1,0 +1,123 @@
+"""Turns IPython's events, with their quirks, into the guard's. Every kernel loads this."""
+
+import os
+import sys
+import threading
+from typing import Any, Callable, List, Optional
+
+from tfguard.base.faults import contained
+from tfguard.guard.activity import Activity
+from tfguard.guard.events import CellEnd, Events
+
+_EVENTS = ("pre_execute", "pre_run_cell", "post_execute", "post_run_cell")
+
+
+class ShellEvents:
+    def __init__(self, shell: Any, events: Events, activity: Activity) -> None:
+        self._shell, self._events, self._activity = shell, events, activity
+        self._callbacks = {name: self._guarded(getattr(self, "_" + name)) for name in _EVENTS}
+        self._pid = os.getpid()
+        self._captured_error: Optional[BaseException] = None
+        self._old_error = id(_last_error())  # a reference would keep its tensors alive
+
+    def start(self) -> None:
+        for name, callback in self._callbacks.items():
+            self._shell.events.register(name, callback)
+        self._shell.observe(self._shutdown_begins, "exit_now")
+        # `%unload_ext` needs it to count as loaded, and `%load_ext` must not then complain.
+        manager = self._shell.extension_manager
+        manager.loaded.add("tfguard")
+        self._load_any, manager.load_extension = manager.load_extension, self._load_extension
+        # It may have been loaded by hand, inside one of the user's cells.
+        self._activity.set_cell(threading.get_ident(), _depth(_callers()) > 0)
+        if cell_number(self._shell):
+            self._events.cell_began.publish(cell_number(self._shell))
+
+    def stop(self) -> None:
+        for name, callback in self._callbacks.items():
+            self._shell.events.unregister(name, callback)
+        self._shell.unobserve(self._shutdown_begins, "exit_now")
+        if self._shell.extension_manager.load_extension == self._load_extension:
+            self._shell.extension_manager.load_extension = self._load_any
+
+    def _load_extension(self, module_str: str) -> Any:
+        outcome = self._load_any(module_str)
+        return None if module_str == "tfguard" else outcome
+
+    def _guarded(self, method: Callable[[List[str], Any], None]) -> Callable[..., None]:
+        def callback(argument: Any = None) -> None:
+            # A fork of the kernel may run to the end of its cell. That is not the kernel's end.
+            if os.getpid() == self._pid:
+                with contained():
+                    method(_callers(), argument)
+
+        return callback
+
+    def _pre_execute(self, callers: List[str], nothing: None) -> None:
+        thread = threading.get_ident()
+        if _depth(callers):
+            self._activity.set_cell(thread, True)
+        elif _is_for_a_widget(callers):
+            from tornado.ioloop import IOLoop
+
+            self._activity.set_callback(thread, True)
+            # A callback that raises or is interrupted has no post_execute.
+            IOLoop.current().add_callback(self._activity.set_callback, thread, False)
+
+    def _pre_run_cell(self, callers: List[str], info: Any) -> None:
+        if _depth(callers) <= 1:
+            self._old_error = id(_last_error())
+            is_in_history = getattr(info, "store_history", True)
+            self._events.cell_began.publish(cell_number(self._shell) + 1 if is_in_history else None)
+
+    def _post_execute(self, callers: List[str], nothing: None) -> None:
+        if _depth(callers):  # a cell inside a cell, or the early end that Spyder's %runcell sends
+            return
+        finish = (
+            self._activity.set_callback if _is_for_a_widget(callers) else self._activity.set_cell
+        )
+        finish(threading.get_ident(), False)
+
+    def _post_run_cell(self, callers: List[str], result: Any) -> None:
+        error = getattr(result, "error_in_exec", None) or self._captured_error
+        # %run and Spyder's %runfile print a script's error, and let the cell succeed.
+        if error is None and id(_last_error()) != self._old_error:
+            error = _last_error()
+        self._old_error = id(_last_error())
+        # Inside %%capture nothing would be seen, so the outer cell reports.
+        is_captured = type(self._shell.display_pub).__name__ == "CapturingDisplayPublisher"
+        self._captured_error = error if is_captured else None
+        if not is_captured:
+            self._events.cell_ended.publish(CellEnd(error, is_nested=_depth(callers) > 0))
+
+    def _shutdown_begins(self, change: Any) -> None:
+        if change["new"] and os.getpid() == self._pid:
+            self._events.shutting_down.publish(None)
+            self._events.closing.publish("")
+
+
+def cell_number(shell: Any) -> int:
+    """Of the last cell that has entered the history, which it does just after `pre_run_cell`."""
+    return max(len(shell.history_manager.input_hist_raw) - 1, 0)
+
+
+def _callers() -> List[str]:
+    """The functions on this thread's stack, innermost first. They tell what the events do not."""
+    names, frame = [], sys._getframe().f_back
+    while frame:
+        names.append(frame.f_code.co_name)
+        frame = frame.f_back
+    return names
+
+
+def _depth(callers: List[str]) -> int:
+    """`%run other.ipynb` and `%%capture` run cells inside a cell."""
+    return callers.count("run_cell_async")
+
+
+def _is_for_a_widget(callers: List[str]) -> bool:
+    return ("trigger", "handle_msg") in zip(callers, callers[1:])
+
+
+def _last_error() -> Optional[BaseException]:
+    return getattr(sys, "last_value", None)

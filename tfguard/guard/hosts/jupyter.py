@@ -1,0 +1,93 @@
+"""An ipykernel under a Jupyter server."""
+
+import importlib.util
+import os
+import sys
+from typing import Any, Dict, Optional, Tuple
+
+from tfguard.guard.hosts import ipykernel_capture
+from tfguard.guard.hosts.host import WIDEST, Report
+from tfguard.guard.hosts.terminal import Terminal
+
+
+class Jupyter(Terminal):
+    is_kernel = True
+
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._app = shell.kernel.parent
+
+    def notebook_key(self) -> Optional[str]:
+        return self._connection_key()
+
+    def crash_keys(self) -> Tuple[str, ...]:
+        # The path also finds a notebook that was shut down and opened again.
+        path = os.environ.get("JPY_SESSION_NAME", "")
+        key = self._connection_key()
+        return (key, f"notebook:{path}") if os.path.isfile(path) else (key,)
+
+    def name(self) -> Optional[str]:
+        return os.path.basename(os.environ.get("JPY_SESSION_NAME", "")) or None
+
+    def width(self) -> int:
+        return WIDEST
+
+    def show(self, text: str) -> None:
+        # An output of its own, so that it cannot land in the middle of a log line.
+        self._shell.display_pub.publish({"text/plain": text}, {})
+
+    def show_report(self, report: Report) -> None:
+        from tfguard.render import html
+
+        found, bundle = report.finding, {"text/plain": report.text}
+        if not report.is_repeat and found.severity != "note":
+            has_buttons = report.is_new_root and any(r.is_runnable for r in found.remedies)
+            bundle["text/html"] = html.finding(
+                found, report.death, has_buttons and self.has_widgets()
+            )
+        self._shell.display_pub.publish(bundle, {})
+
+    def has_widgets(self) -> bool:
+        """Not under nbconvert, where nobody could click."""
+        return self.can_ask() and importlib.util.find_spec("ipywidgets") is not None
+
+    def wait_for_native_output(self) -> None:
+        ipykernel_capture.catch_up()
+
+    def can_ask(self) -> bool:
+        return bool(self._shell.kernel._allow_stdin)
+
+    def restart(self) -> None:
+        """Once the running cell has ended."""
+        from tfguard.guard.hosts import server
+
+        loop = self._shell.kernel.io_loop
+        file = self._app.abs_connection_file
+        loop.add_callback(server.request_restart, file, self._end_after_this_cell)
+
+    def address_after_death(self) -> Dict[str, Any]:
+        session = self._shell.kernel.session
+        if not hasattr(self._app, "iopub_port"):  # an in-process kernel
+            return {}
+        separator = ":" if self._app.transport == "tcp" else "-"
+        host = self._app.ip if separator == ":" else os.path.abspath(self._app.ip)
+        return {
+            "iopub": f"{self._app.transport}://{host}{separator}{self._app.iopub_port}",
+            "key": session.key.decode("latin-1"),
+            "digest": session.signature_scheme.partition("-")[2],
+            "session": session.session,
+            # With ipykernel's capture, fd 2 is a pipe that dies with the kernel.
+            "stderr": getattr(sys.stderr, "_original_stdstream_copy", None),
+        }
+
+    def current_cell(self) -> Optional[Dict[str, str]]:
+        header = (self._shell.get_parent() or {}).get("header", {})
+        return {key: value for key, value in header.items() if isinstance(value, str)}
+
+    def _end_after_this_cell(self) -> None:
+        """The host takes it for a death, and starts another kernel."""
+        self._shell.kernel.io_loop.add_callback(setattr, self._shell, "exit_now", True)
+
+    def _connection_key(self) -> str:
+        file = getattr(self._app, "connection_file", "") or str(os.getpid())
+        return "kernel:" + os.path.basename(file)

@@ -1,0 +1,75 @@
+"""A kernel in Spyder's console, and what it tells tfguard's plugin, if that is installed.
+
+The plugin may be of another release, so keys may be added to these messages but never changed.
+"""
+
+import json
+import os
+import sys
+from typing import Any, Dict, Optional, Tuple
+
+from tfguard.base import paths
+from tfguard.base.locale import _
+from tfguard.gpu import processes
+from tfguard.guard.hosts.host import Report
+from tfguard.guard.hosts.jupyter import Jupyter
+from tfguard.model import codec
+
+
+class Spyder(Jupyter):
+    offers_menu = True
+
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._has_plugin = False
+
+    def notebook_key(self) -> Optional[str]:
+        """In Spyder 6 a restart brings a new connection file, so all consoles share one key."""
+        pid = os.environ.get("SPY_PARENT_PID", "")
+        return f"spyder:{processes.identity(int(pid))}" if pid else self._connection_key()
+
+    def crash_keys(self) -> Tuple[str, ...]:
+        return (self._connection_key(), str(self.notebook_key()))
+
+    def name(self) -> Optional[str]:
+        return _("Spyder console")
+
+    def width(self) -> int:
+        return 76  # the console is usually half a screen wide
+
+    def show(self, text: str) -> None:
+        # No colours: no one of them is legible on both themes.
+        self._publish({"text/plain": "\n" + text}, {})
+
+    def show_report(self, report: Report) -> None:
+        for_plugin = {"findings": report.failure} if report.failure else {}
+        self._publish({"text/plain": "\n" + report.text}, for_plugin)
+
+    def has_widgets(self) -> bool:
+        return False
+
+    def restart(self) -> None:
+        """Only the plugin can reach Spyder's own restart."""
+        if self._has_plugin:
+            self._publish({}, {"restart": True})
+        else:
+            self._end_after_this_cell()
+
+    def meet_plugin(self) -> Dict[str, Any]:
+        self._has_plugin = True
+        return {
+            "folder": paths.state_folder(),
+            "notebook": self.notebook_key(),
+            "crash_key": self._connection_key(),
+        }
+
+    def _publish(self, data: Dict[str, str], for_plugin: Dict[str, Any]) -> None:
+        self._shell.display_pub.publish(data, {"tfguard": json.loads(codec.dumps(for_plugin))})
+
+
+def exempt_from_reloading(shell: Any) -> None:
+    """`%runfile` forgets every module from outside site-packages, as in an editable install."""
+    runner = shell.magics_manager.registry.get("SpyderCodeRunner")
+    spyder_5 = sys.modules.get("spydercustomize")
+    for reloader in (getattr(runner, "umr", None), getattr(spyder_5, "__umr__", None)):
+        getattr(reloader, "namelist", []).append("tfguard")

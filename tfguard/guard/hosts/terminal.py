@@ -1,0 +1,51 @@
+"""IPython in a terminal, and what the kernels have in common with it."""
+
+import contextlib
+import os
+from typing import TYPE_CHECKING, Any, Iterator, Optional
+
+from tfguard.base.faults import contained
+from tfguard.gpu import processes
+from tfguard.guard.hosts.host import Host
+
+if TYPE_CHECKING:
+    from tfguard.capture.tap import Tap
+
+
+class Terminal(Host):
+    is_script = False
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+
+    def notebook_key(self) -> Optional[str]:
+        """Its successor is the next IPython that is started from the same shell."""
+        return f"shell:{processes.identity(os.getppid())}"
+
+    def listen(self, tap: "Tap") -> None:
+        tap.listen(to_any_pipe=self._has_wurlitzer())
+
+    @contextlib.contextmanager
+    def sharing_stderr(self, tap: "Tap") -> Iterator[None]:
+        """wurlitzer, which Spyder 5 loads, points fd 2 at a pipe of its own for each cell."""
+        events = self._shell.events
+
+        @contained()
+        def after_cell() -> None:
+            tap.restore(borrower_is_there=self._has_wurlitzer())
+
+        @contained()
+        def before_cell(info: Any = None) -> None:
+            if self._has_wurlitzer():
+                tap.intercept()
+
+        events.register("pre_run_cell", before_cell)
+        # First of all, since wurlitzer closes its pipe then, and the last bytes must be in it.
+        events.callbacks["post_execute"].insert(0, after_cell)
+        yield
+        events.unregister("pre_run_cell", before_cell)
+        events.callbacks["post_execute"].remove(after_cell)
+        after_cell()
+
+    def _has_wurlitzer(self) -> bool:
+        return "wurlitzer" in self._shell.extension_manager.loaded

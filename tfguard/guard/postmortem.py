@@ -1,0 +1,48 @@
+"""What follows a death. The recorder calls it, in the recorder's own process."""
+
+import dataclasses
+import signal
+import sys
+from typing import Any, Callable, Dict, Optional
+
+from tfguard.base import locale
+from tfguard.base.faults import contained
+from tfguard.capture import ending
+from tfguard.model import codec
+from tfguard.model.facts import Facts
+from tfguard.state import crashes
+from tfguard.state.folder import Folder
+
+
+@contained()
+def on_death(
+    notes: Dict[str, Any],
+    return_code: Optional[int],
+    oom_killer_ran: bool,
+    last_output: str,
+    log: str,
+    flush: Callable[[], None],
+) -> None:
+    if sys.platform == "win32" and return_code == ending.WINDOWS_ABORT:
+        return_code = -signal.SIGABRT  # an exit that was meant would have said goodbye
+    crash = ending.as_crash(return_code, oom_killer_ran, last_output)
+    address = notes.get("address", {})
+    facts = codec.decode(Facts, notes.get("facts", {}))
+    if crash and "folder" in notes:
+        crash = dataclasses.replace(crash, keys=tuple(notes["keys"]), log=log, facts=facts)
+        # Before anything slow: the next kernel may be starting already.
+        crashes.save(Folder(notes["folder"]), crash)
+    elif return_code is not None or address:
+        return
+
+    from tfguard.guard.hosts.dead_kernel import DeadKernel
+    from tfguard.guard.reporter import Reporter
+
+    locale.use(notes.get("language", "en"))
+    reporter = Reporter(DeadKernel(notes, flush))
+    if crash:
+        reporter.report_crash(crash)
+    else:
+        # A terminal's shell reaps at once, so how it ended is unknown. What it logged still holds.
+        reporter.told.add("harmless")
+        reporter.report_run(last_output, "", lambda: facts, failed=True, always=False)

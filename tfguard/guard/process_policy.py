@@ -1,0 +1,49 @@
+"""The settings of one process, and the parts that follow them."""
+
+import sys
+from typing import Optional
+
+from tfguard.frameworks.interface import Framework
+from tfguard.frameworks.tensorflow import TensorFlow
+from tfguard.gpu import tdr
+from tfguard.gpu.reader import CardReader
+from tfguard.guard.events import Event
+from tfguard.guard.sampler import Sampler
+from tfguard.guard.selection import GpuSelector
+from tfguard.model.facts import Facts, Status
+from tfguard.model.gpus import History, Snapshot
+from tfguard.settings.chain import Settings
+from tfguard.state.folder import Folder
+from tfguard.state.remembered import Remembered
+
+
+class ProcessPolicy:
+    """`visible_devices` is CUDA_VISIBLE_DEVICES as it was when tfguard was loaded."""
+
+    def __init__(self, notebook: Optional[str], visible_devices: Optional[str]) -> None:
+        self.folder = Folder()
+        self.remembered = Remembered(self.folder, notebook) if notebook else None
+        self.settings = Settings(self.remembered)
+        self.reader = CardReader(self.folder)
+        self.sampler = Sampler(self.reader.read)
+        self.gpu_starts: Event[None] = Event()
+        self.framework: Framework = TensorFlow(
+            self.settings, self.sampler.snapshot, lambda: self.gpu_starts.publish(None)
+        )
+        self.gpu = GpuSelector(self.settings, self.folder, self.sampler, visible_devices)
+
+    def status(self, snapshot: Snapshot) -> Status:
+        runtime, is_installed = self.framework.runtime(), self.framework.is_installed()
+        return Status(self.framework.status(), self.gpu.status(), snapshot, runtime, is_installed)
+
+    def facts(self, snapshot: Snapshot, history: History, in_script: bool) -> Facts:
+        return Facts(
+            policy=self.framework.initial_status(),
+            runtime=self.framework.runtime(),
+            snapshot=snapshot,
+            history=history,
+            allowed_gpus=tuple(gpu.index for gpu in self.gpu.allowed_gpus(snapshot)),
+            platform=sys.platform,
+            in_script=in_script,
+            tdr=tdr.read(),
+        )

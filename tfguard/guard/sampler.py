@@ -1,0 +1,100 @@
+"""The one thread that asks the driver. A sick driver may never answer, so all others wait for
+this thread with a deadline. It runs only while a sample is wanted."""
+
+import os
+import threading
+import time
+from typing import Callable, Dict, List, Optional, Tuple
+
+from tfguard.base.faults import contained
+from tfguard.model.gpus import Sample, Snapshot
+
+DEADLINE_SECONDS = 10.0  # a healthy driver may take several to start on a server with many cards
+NO_ANSWER = Sample(Snapshot(problem="unreadable"))
+
+Listener = Callable[[Sample], object]
+
+
+class Sampler:
+    def __init__(self, read: Callable[[], Sample]) -> None:
+        self._read = read
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._changed = threading.Condition()
+        self._schedule: Dict[Listener, Tuple[float, float]] = {}  # when it is due, and how often
+        self._wanted = self._begun = self._finished = self._given_up_on = 0  # samples by number
+        self._latest = NO_ANSWER
+        self._has_thread = False
+
+    def sample(self) -> Sample:
+        """One that was begun after this call, or NO_ANSWER. A hang is waited for only once."""
+        with self._lock():
+            if self._given_up_on > self._finished:
+                return NO_ANSWER
+            wanted = self._wanted = self._begun + 1
+            self._wake()
+            if self._changed.wait_for(lambda: self._finished >= wanted, DEADLINE_SECONDS):
+                return self._latest
+            self._given_up_on = self._begun
+            return NO_ANSWER
+
+    def snapshot(self) -> Snapshot:
+        return self.sample().snapshot
+
+    def subscribe(self, listener: Listener, seconds: float) -> None:
+        """`listener` gets a sample every so many seconds, on the sampler's thread."""
+        with self._lock():
+            self._schedule.setdefault(listener, (time.monotonic() + seconds, seconds))
+            self._wake()
+
+    def unsubscribe(self, listener: Listener) -> None:
+        with self._lock():
+            self._schedule.pop(listener, None)
+            self._changed.notify_all()
+
+    def hurry(self) -> None:
+        """Gives every listener a sample now."""
+        with self._lock():
+            self._schedule = {each: (0, seconds) for each, (_, seconds) in self._schedule.items()}
+            self._changed.notify_all()
+
+    def _lock(self) -> threading.Condition:
+        if self._pid != os.getpid():  # a fork has no thread, and may have a lock that is held
+            self._reset()
+        return self._changed
+
+    def _wake(self) -> None:
+        self._changed.notify_all()
+        if not self._has_thread:
+            threading.Thread(target=self._run, name="tfguard-sampler", daemon=True).start()
+            self._has_thread = True
+
+    def _run(self) -> None:
+        for listeners in iter(self._wait_for_work, None):
+            sample = NO_ANSWER
+            with contained():
+                sample = self._read()
+            with self._changed:
+                self._latest, self._finished = sample, self._begun
+                self._changed.notify_all()
+            for listener in listeners:
+                with contained():
+                    listener(sample)
+
+    def _wait_for_work(self) -> Optional[List[Listener]]:
+        """The listeners whose turn it is. None if nobody wants a sample any more."""
+        with self._changed:
+            while self._schedule or self._wanted > self._begun:
+                now = time.monotonic()
+                due = {
+                    k: (now + step, step) for k, (at, step) in self._schedule.items() if at <= now
+                }
+                if due or self._wanted > self._begun:
+                    self._schedule.update(due)
+                    self._begun += 1
+                    return list(due)
+                self._changed.wait(min(self._schedule.values())[0] - now)
+            self._has_thread = False
+            return None

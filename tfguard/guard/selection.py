@@ -1,0 +1,99 @@
+"""Chooses the cards through CUDA_VISIBLE_DEVICES, and never beyond the value that was there."""
+
+import os
+from typing import List, Optional
+
+from tfguard.base.faults import UserError, warn_once
+from tfguard.base.locale import _
+from tfguard.gpu import cuda, visibility
+from tfguard.gpu.visibility import VARIABLE
+from tfguard.guard.claims import Claim
+from tfguard.guard.sampler import Sampler
+from tfguard.model.gpus import Gpu, Snapshot
+from tfguard.model.policy import ChoiceStatus, GpuChoice
+from tfguard.policy import choice as choices
+from tfguard.policy.choice import ALL
+from tfguard.settings.chain import Settings
+from tfguard.settings.values import parse_gpu
+from tfguard.state.folder import Folder
+
+
+class GpuSelector:
+    """`inherited` is the variable's value when tfguard was loaded."""
+
+    def __init__(
+        self, settings: Settings, folder: Folder, sampler: Sampler, inherited: Optional[str]
+    ) -> None:
+        self._settings, self._sampler = settings, sampler
+        self._claim = Claim(folder)
+        self._inherited = inherited
+        self._expected = inherited  # any other value was set by the user since
+        self._applied = ALL
+        self._refused: Optional[GpuChoice] = None
+
+    def is_fixed(self) -> bool:
+        return cuda.is_started()
+
+    def check(self, choice: GpuChoice) -> None:
+        """Raises UserError for a choice that cannot be had."""
+        if choice.mode in ("auto", "listed"):
+            self._candidates(choice)
+
+    def select(self, choice: GpuChoice) -> None:
+        """Follows a command, which is later than any value of the user's own."""
+        if self.is_fixed():
+            return
+        self._inherited = self._allowed()
+        self._claim.release()
+        if choice.mode in ("auto", "listed"):
+            gpus = self._candidates(choice)
+            gpus = [self._claim.take(gpus)] if choice.mode == "auto" else gpus
+            # UUIDs, since CUDA's numbers need not be nvidia-smi's.
+            value: Optional[str] = ",".join(str(gpu.uuid) for gpu in gpus)
+        else:
+            value = "-1" if choice.mode == "none" else self._inherited
+        if value is None:
+            os.environ.pop(VARIABLE, None)
+        else:
+            os.environ[VARIABLE] = value
+        self._expected, self._applied, self._refused = value, choice, None
+
+    def refresh(self) -> None:
+        """Follows the settings, unless the user has set the variable."""
+        choice = parse_gpu(self._settings.get("gpu").value)
+        if choice == self._applied or self._user_changed_it():
+            return
+        try:
+            self.select(choice)
+        except UserError as error:
+            self._refused = choice
+            if choice.mode != "auto":  # a default of auto must be quiet on a machine with no card
+                warn_once(_("The gpu setting is ignored: {reason}").format(reason=error))
+
+    def undo(self) -> None:
+        if not self._user_changed_it():
+            self.select(ALL)
+
+    def status(self) -> ChoiceStatus:
+        setting = self._settings.get("gpu")
+        requested = parse_gpu(setting.value)
+        is_overruled = self._user_changed_it() or requested == self._refused
+        state = choices.state(requested, self._applied, is_overruled, self.is_fixed())
+        return ChoiceStatus(state, setting.source, requested)
+
+    def allowed_gpus(self, snapshot: Optional[Snapshot] = None) -> List[Gpu]:
+        """The cards that a choice may name."""
+        gpus = visibility.shown_by(self._allowed(), (snapshot or self._sampler.snapshot()).gpus)
+        return [gpu for gpu in gpus or () if gpu.uuid]
+
+    def examples(self) -> List[str]:
+        return ["auto", *(str(gpu.index) for gpu in self.allowed_gpus()), "all", "none", "reset"]
+
+    def _user_changed_it(self) -> bool:
+        return os.environ.get(VARIABLE) != self._expected
+
+    def _allowed(self) -> Optional[str]:
+        return os.environ.get(VARIABLE) if self._user_changed_it() else self._inherited
+
+    def _candidates(self, choice: GpuChoice) -> List[Gpu]:
+        return choices.candidates(choice, self.allowed_gpus(), self._allowed() is not None)

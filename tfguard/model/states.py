@@ -1,0 +1,26 @@
+"""The words that states are made of. mypy checks them, and at run time they are plain strings."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Literal  # which Python 3.6 lacks
+
+    Severity = Literal["error", "warning", "note"]
+    Confidence = Literal["certain", "likely", "possible"]
+    # What found no room. With "consequence", the log has only what follows a failed handle.
+    Failure = Literal["context", "handle", "pool", "refusal", "consequence"]
+    CheckResult = Literal["ok", "error", "warning", "unknown"]
+    Owner = Literal["self", "same-account", "other", "unknown"]
+    Problem = Literal["no-gpu", "no-driver", "driver-mismatch", "no-permission", "unreadable"]
+    Placement = Literal["gpu", "cpu", "cpu-by-choice"]
+    Source = Literal["default", "site", "user", "environment", "notebook"]
+    MemoryMode = Literal["growth", "limit", "reserve", "off"]
+    ChoiceMode = Literal["all", "auto", "none", "listed"]
+    Method = Literal["hooks", "environment"]
+    # docs/commands.md says what these mean.
+    State = Literal["pending", "active", "overridden", "too-late", "unknown", "unsupported", "off"]
+    Override = Literal["own-limit", "growth-refused", "other-allocator"]
+    Reason = Literal[Override, "no-gpu", "own-growth", "changed-late", "loaded-late", "bypassed"]
+else:
+    Severity = Confidence = CheckResult = Owner = Problem = Placement = Source = str
+    MemoryMode = ChoiceMode = Method = State = Override = Reason = Failure = str

@@ -1,0 +1,57 @@
+"""The guard inside a process of `tfguard run`: only the policy. The watching is done outside."""
+
+import atexit
+import os
+import sys
+from typing import TYPE_CHECKING, Optional
+
+from tfguard.base.faults import contained
+from tfguard.frameworks.imports import ImportWatch
+
+if TYPE_CHECKING:
+    from tfguard.guard.process_policy import ProcessPolicy
+
+FOLDER_VARIABLE = "TFGUARD_RUN_FOLDER"
+
+current: Optional["Worker"] = None
+
+
+class Worker:
+    """Leaves its facts in the run's folder, under its pid, each time that they change."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._policy: Optional[ProcessPolicy] = None
+        self._visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+        ImportWatch(lambda: None, self._after_import).start()
+
+    @property
+    def policy(self) -> "ProcessPolicy":
+        if self._policy is None:
+            from tfguard.guard.process_policy import ProcessPolicy
+
+            self._policy = ProcessPolicy(None, self._visible_devices)
+            self._policy.gpu_starts.subscribe(lambda nothing: self._leave_facts(at_exit=False))
+        return self._policy
+
+    @contained()
+    def _after_import(self, late: bool) -> None:
+        self.policy.framework.attach(late)
+        atexit.register(self._leave_facts, at_exit=True)
+
+    @contained()
+    def _leave_facts(self, at_exit: bool) -> None:
+        from tfguard.model.facts import Facts
+        from tfguard.state.folder import Folder
+
+        framework = self.policy.framework
+        if at_exit and hasattr(sys, "last_value"):
+            framework.forget_failed_start()
+        if os.path.isdir(self._folder):  # a worker may outlive the run
+            facts = Facts(framework.initial_status(), framework.runtime())
+            Folder(self._folder).write(f"process-{os.getpid()}", facts)
+
+
+def start() -> None:
+    global current
+    current = Worker(os.environ[FOLDER_VARIABLE])
