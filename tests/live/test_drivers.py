@@ -17,7 +17,7 @@ pynvml.nvmlInit()
 handle = pynvml.nvmlDeviceGetHandleByIndex(0)
 try:
     print([process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)])
-except pynvml.NVMLError as error:
+except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError) as error:
     print(error)
 tfguard.cli.main(["status", "--json"])
 """
