@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 C_FILES := $(wildcard tools/gpusim/src/*.[ch] tools/testbed/*.c)
 # The tests mostly wait: for kernels to start, and for TensorFlow to give up on an allocation.
-JOBS ?= 4
+JOBS ?= 5
 MARKS = not extended
 
 .PHONY: demo lab test test-all lint format generated soak bench contract

@@ -15,6 +15,7 @@ from collections import defaultdict
 from statistics import median
 
 from tools.testbed.install import Installation
+from tools.testbed.kernel import recorders_of
 from tools.testbed.machine import Machine
 from tools.testbed.stacks import TF_2_22, Stack
 
@@ -128,12 +129,18 @@ class Bench:
         time.sleep(5)
         before = {name: usage(kernel)[0] for name, kernel in kernels.items()}
         time.sleep(seconds)
-        print(f"idle for {seconds} s, with children")
+        print(f"idle for {seconds} s, with the recorder")
         for name, kernel in kernels.items():
             cpu, size = usage(kernel)
             more = (size - usage(kernels["bare"])[1]) / 2**20
             print(f"    {name:16}{(cpu - before[name]) / seconds:8.3%} of a core{more:+8.1f} MiB")
         close(kernels)
+
+    def idle_in_a_crowd(self):
+        """With 120 processes on each of 8 cards."""
+        self.machine.environment |= {"GPUSIM_COUNT": "8", "GPUSIM_CROWD": "120"}
+        self.idle(30)
+        self.machine.environment |= {"GPUSIM_COUNT": "1", "GPUSIM_CROWD": "0"}
 
     def doctor(self):
         commands = {"import": ["-c", "import tensorflow"], "doctor": ["-m", "tfguard", "doctor"]}
@@ -170,7 +177,7 @@ def show(title, results, baseline="bare"):
 
 def usage(kernel):
     """Seconds of CPU, to the nanosecond and not the tick, and resident bytes."""
-    processes = [kernel.process, *kernel.process.children()]
+    processes = [kernel.process, *recorders_of(kernel.process.pid)]
     cpu = sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
     return cpu, sum(process.memory_info().rss for process in processes)
 
@@ -188,6 +195,7 @@ def main():
         "native_stderr",
         "fit",
         "idle",
+        "idle_in_a_crowd",
         "doctor",
     ]
     parser = argparse.ArgumentParser(description=__doc__)

@@ -11,7 +11,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.testbed.kernel import PATIENCE, is_dead
+from tools.testbed.kernel import PATIENCE, is_dead, recorders_of
 from tools.testbed.machine import Machine
 from tools.testbed.stacks import TF_1_8, TF_2_10, TF_2_22
 
@@ -79,7 +79,7 @@ def flood():
     with tempfile.TemporaryDirectory() as folder, Machine(folder) as machine:
         kernel = machine.kernel(TF_2_22)
         kernel.must(LOAD)
-        (recorder,) = kernel.process.children()
+        (recorder,) = recorders_of(kernel.process.pid)
         assert kernel.finish(kernel.start(FLOOD), patience=5 * PATIENCE).ok
         journal = len(kernel.must("%tfguard log").text) / 1e6
         assert not is_dead(recorder)
@@ -95,7 +95,7 @@ def many_cells(count=10000):
         kernel = machine.kernel(TF_2_22)
         for code in (LOAD, "tensorflow.ones([8]);", "%tfguard"):
             kernel.must(code)
-        processes, marks = [kernel.process, *kernel.process.children()], []
+        processes, marks = [kernel.process, *recorders_of(kernel.process.pid)], []
         for cells in (count // 10, count):  # the first stretch only warms up
             for number in range(cells):
                 # Without history, which grows by design.

@@ -81,7 +81,9 @@ class Notebook:
         )
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
-    def screenshot(self, name, part=None):
+    def screenshot(self, name, part=None, theme=None):
         """Kept only if SCREENSHOTS names a folder."""
         if os.environ.get("SCREENSHOTS"):
+            if theme:
+                self.theme(theme)
             (part or self.page).screenshot(path=Path(os.environ["SCREENSHOTS"], name + ".png"))

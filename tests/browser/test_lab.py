@@ -54,11 +54,15 @@ def test_the_bar_moves_during_a_cell_and_the_plot_shows_which_cell_it_was(serve)
         ["[3]+256 MiB", "[4]+1.5 GiB", "[5]−256 MiB"]
     )
     notebook.screenshot("panel-light", notebook.cell(0))
-    notebook.theme("Dark")
-    notebook.screenshot("panel-dark", notebook.cell(0))
+    notebook.screenshot("panel-dark", notebook.cell(0), theme="Dark")
 
     saved = notebook.save().cells[0].outputs[-1].data["text/plain"]
     assert re.match(r"tfguard, as of \d{4}-\d\d-\d\d \d\d:\d\d\nMemory: grow up to 5", saved)
+
+    for value, answer in (("4", "4 has no unit. Type 4GB"), ("2GB", "Restart this kernel?")):
+        panel.get_by_role("combobox").fill(value)
+        button(panel, "Set memory").click()
+        expect(panel).to_contain_text(answer)
 
 
 def test_a_second_notebook_fails_names_the_first_and_the_buttons_get_it_running(serve):
@@ -77,8 +81,7 @@ def test_a_second_notebook_fails_names_the_first_and_the_buttons_get_it_running(
     second.screenshot("finding-light", failed)
     button(failed, "Yes").click()
     expect(failed).to_contain_text("has been stopped")
-    second.theme("Dark")
-    second.screenshot("finding-dark", failed)
+    second.screenshot("finding-dark", failed, theme="Dark")
 
     button(failed, "Restart").click()
     with second.restarting():
@@ -89,18 +92,6 @@ def test_a_second_notebook_fails_names_the_first_and_the_buttons_get_it_running(
 
     first.restart(now=True)
     assert "stopped from second.ipynb" in first.must(LOAD).text
-
-
-def test_in_notebook_7_a_typed_value_is_checked_and_then_remembered(serve):
-    notebook = serve()("mine.ipynb", f"{LOAD}\n%tfguard", app="notebook")
-    panel = notebook.run(0)
-    for value, answer in (
-        ("4", "4 has no unit. Type 4GB"),
-        ("2GB", "remembered for this notebook"),
-    ):
-        panel.get_by_role("combobox").fill(value)
-        button(panel, "Set memory").click()
-        expect(panel).to_contain_text(answer)
 
 
 @pytest.mark.extended
@@ -156,6 +147,7 @@ MappingKernelManager.cull_kernels = cull_once_asked
 """
 
 
+@pytest.mark.extended
 def test_without_a_card_and_then_culled_and_opened_again(serve, tmp_path):
     config = tmp_path / "culling.py"
     config.write_text(CULLING)

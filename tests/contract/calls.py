@@ -155,6 +155,34 @@ def fault():
     return {"launch": launch, "wait": cuda.cuCtxSynchronize(), "later": allocate(MIB)}
 
 
+def failed_start():
+    return {"start": cuda.cuInit(0), "count": cuda.cuDeviceGetCount(byref(c_int()))}
+
+
+def both_bindings():
+    """The first card as tfguard reads it, and as NVIDIA's own binding does."""
+    from tfguard.gpu import nvml
+
+    gpu, card = nvml.snapshot().gpus[0], pynvml.nvmlDeviceGetHandleByIndex(0)
+    first = pynvml.nvmlDeviceGetMemoryInfo(card)
+    second = pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2)
+    pci, reading = pynvml.nvmlDeviceGetPciInfo(card), nvml.reading(gpu)
+    events = nvml.XidEvents([gpu])
+    return {
+        "names": [
+            [gpu.name, gpu.uuid],
+            [pynvml.nvmlDeviceGetName(card), pynvml.nvmlDeviceGetUUID(card)],
+        ],
+        "bus": [gpu.bus, f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}"],
+        "total": [gpu.total_bytes, first.total],
+        "used": [gpu.used_bytes, second.used],
+        "free": [gpu.free_bytes, first.free],
+        "first used": [gpu.used_bytes + gpu.reserved_bytes, first.used],
+        "celsius": [reading.celsius, pynvml.nvmlDeviceGetTemperature(card, 0)],
+        "quiet xids": [events.wait(0.01), events.available],
+    }
+
+
 def forked():
     cuda.cuInit(0)
     if not os.fork():

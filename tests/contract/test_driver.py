@@ -36,6 +36,22 @@ def test_the_variable_is_read_once(ask):
     assert ask("cards", "-1")["cuda"] == ask("cards")["cuda"]
 
 
+def test_after_a_failed_start_cuda_looks_as_if_it_had_never_started(ask):
+    assert ask("failed_start", CUDA_VISIBLE_DEVICES="-1") == {
+        "start": 100,
+        "count": NOT_INITIALIZED,
+    }
+
+
+def test_tfguard_reads_nvml_as_nvidias_binding_does_and_used_leaves_out_what_is_reserved(ask):
+    found = ask("both_bindings")
+    print(found)
+    assert found.pop("quiet xids") == [None, True]
+    for name, (ours, theirs) in found.items():
+        slack = {"celsius": 3, "used": MIB, "free": MIB, "first used": MIB}.get(name)
+        assert ours == (pytest.approx(theirs, abs=slack) if slack else theirs), name
+
+
 def test_cuda_does_not_survive_a_fork(ask):
     assert ask("forked")["status"] == NOT_INITIALIZED
 

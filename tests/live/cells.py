@@ -1,10 +1,8 @@
 """Cells that run alike on TensorFlow 1 and 2, and ways to start a kernel for them."""
 
-import contextlib
-
-import psutil
 import pytest
 
+from tools.testbed.kernel import recorders_of, wait_for
 from tools.testbed.stacks import TF_1_8, TF_2_10, TF_2_22
 
 MIB = 1 << 20
@@ -99,7 +97,7 @@ def guarded(machine, stack, *setup, **environment):
 
 
 def used_mib(kernel):
-    """Per card, straight from NVML."""
+    """Per card, straight from NVML. It includes what the driver has reserved."""
     kernel.must("import pynvml; pynvml.nvmlInit()")
     return kernel.value(
         "[pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(i)).used >> 20"
@@ -127,8 +125,9 @@ def finding(cell):
 
 
 def recorders(kernel):
-    found = []
-    for child in kernel.process.children():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            found += [child] if "capture/recorder" in " ".join(child.cmdline()) else []
-    return found
+    return recorders_of(kernel.process.pid)
+
+
+def recorder_of(kernel):
+    (recorder,) = wait_for(lambda: recorders(kernel))
+    return recorder

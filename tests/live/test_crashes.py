@@ -13,7 +13,7 @@ from tests.live.cells import (
     finding,
     guarded,
     on,
-    recorders,
+    recorder_of,
     said,
     stock,
 )
@@ -130,7 +130,7 @@ def test_shutdowns_and_restarts_are_never_crashes(machine, stack):
     for code, options in endings:
         assert kernel.must("%load_ext tfguard").outputs == []
         kernel.must(IMPORT)
-        (recorder,) = recorders(kernel)
+        recorder = recorder_of(kernel)
         kernel.finish(kernel.start(code), until=lambda cell: "ready" in cell.text or cell.died)
         if "_exit" in code:
             wait_for(lambda: is_dead(kernel.process) and is_dead(recorder))  # noqa: B023
@@ -148,6 +148,8 @@ def test_a_kill_while_the_oom_count_rises_is_a_lack_of_ram(machine):
     )
     kernel = machine.preloaded_kernel(TF_1_8)
     kernel.must(f"{redirect}\n%load_ext tfguard\nimport os")
+    for _answer in range(2):  # by the second, the recorder has read the count
+        kernel.must("%tfguard log")
     counter.write_text("oom 1\noom_kill 3\n")
     assert die(kernel, "os.kill(os.getpid(), 9)").causes == ["host-out-of-memory"]
 

@@ -28,6 +28,14 @@ def test_it_says_so_when_nothing_was_unusual(machine, stack):
     assert "It does not report: ECC errors." in text
 
 
+def test_a_driver_before_450_reports_xids_too(simulate):
+    machine = simulate(old_nvml=430)
+    kernel = guarded(machine, TF_1_8)
+    kernel.must("matmul()")
+    machine.set_sensor("xid", 79)
+    wait_for(lambda: "code=79" in history(kernel))
+
+
 @on(TF_1_8, extended=[TF_2_22])
 def test_it_shows_trouble_that_was_over_before_the_failure(machine, stack):
     machine.set_sensor("xid", 31)  # from before TensorFlow started

@@ -30,8 +30,9 @@ def test_loading_is_silent_and_dormant(machine, stack):
 
     after = kernel.value("footprint()")
     assert (after["threads"], after["stderr"]) == (before["threads"], before["stderr"])
-    assert kernel.process.children() == []
-    assert not {"tensorflow", "pynvml", "ipywidgets"} & set(kernel.value("list(sys.modules)"))
+    assert kernel.process.children() + recorders(kernel) == []
+    assert not {"tensorflow", "ipywidgets"} & set(kernel.value("list(sys.modules)"))
+    assert not any("nvidia" in part.path for part in kernel.process.memory_maps())
     assert not machine.home.exists()
 
 
@@ -49,7 +50,7 @@ def test_loading_twice_unloading_and_reloading_are_clean(machine, stack):
     hook = "sys.modules['tensorflow.python.client.session'].tf_session.TF_NewSessionOptions"
     assert kernel.value(f"hasattr({hook}, '__wrapped__')")
     assert kernel.must("%unload_ext tfguard").outputs == []
-    wait_for(lambda: kernel.value("footprint()") == bare and not kernel.process.children())
+    wait_for(lambda: kernel.value("footprint()") == bare and not recorders(kernel))
     assert not kernel.value(f"hasattr({hook}, '__wrapped__')")
 
     for line in ("%load_ext tfguard", "%reload_ext tfguard"):

@@ -1,10 +1,10 @@
 """What tests/unit/test_magic.py cannot show without a kernel, a card or TensorFlow."""
 
-from tests.live.cells import IMPORT, TRAIN, guarded, on_every_ipykernel
-from tools.testbed.stacks import TF_1_8
+from tests.live.cells import IMPORT, TRAIN, guarded, on
+from tools.testbed.stacks import TF_1_8, TF_2_10, TF_2_22
 
 
-@on_every_ipykernel
+@on(TF_2_22, TF_1_8, extended=[TF_2_10])
 def test_tab_and_a_refusal_reach_the_notebook(machine, stack):
     kernel = guarded(machine, stack)
     assert kernel.complete("%tfguard mem") == ["memory"]

@@ -7,12 +7,12 @@ import pytest
 
 from tests.live.cells import (
     IMPORT,
-    KILL_WHILE_REAPED,
     SLEEP,
     TRAIN,
     guarded,
     on,
     on_every_ipykernel,
+    recorder_of,
     recorders,
     stock,
 )
@@ -80,7 +80,7 @@ def test_what_a_stalled_host_cannot_take_is_dropped_with_a_notice(machine):
 @on(TF_2_22, TF_1_8, extended=[TF_2_10])
 def test_it_survives_interrupts_and_children_and_leaves_no_process(machine, stack):
     kernel = guarded(machine, stack)
-    (recorder,) = recorders(kernel)
+    recorder = recorder_of(kernel)
     cell = kernel.start(f"print('asleep', flush=True); {SLEEP}")
     kernel.finish(cell, until=lambda cell: "asleep" in cell.text)
     kernel.manager.interrupt_kernel()
@@ -104,10 +104,10 @@ def test_it_survives_interrupts_and_children_and_leaves_no_process(machine, stac
 
     kernel.must("%unload_ext tfguard")
     kernel.must("child.communicate();")
-    wait_for(lambda: "after unload" in kernel.server_log and not recorder.is_running())
+    wait_for(lambda: "after unload" in kernel.server_log and is_dead(recorder))
 
     kernel.must("%load_ext tfguard")
-    (recorder,) = wait_for(lambda: recorders(kernel))
+    recorder = recorder_of(kernel)
     kernel.manager.shutdown_kernel()
     wait_for(lambda: is_dead(recorder))
     assert list(machine.home.rglob("*.json")) == []
@@ -118,7 +118,7 @@ def test_a_killed_recorder_gives_fd_2_back_at_once(machine, stack):
     kernel = machine.preloaded_kernel(stack)
     kernel.must("import os, time; host = os.fstat(2).st_ino\n%load_ext tfguard")
     kernel.must(IMPORT)
-    (recorder,) = recorders(kernel)
+    recorder = recorder_of(kernel)
     kernel.must(
         f"""
         os.kill({recorder.pid}, 9)
@@ -131,13 +131,42 @@ def test_a_killed_recorder_gives_fd_2_back_at_once(machine, stack):
     assert kernel.must(MISMATCH).causes == ["cudnn-mismatch"]
 
 
-def test_a_recorder_that_is_just_being_reaped_is_no_fault(machine):
-    kernel = machine.preloaded_kernel(TF_1_8)
-    for code in (KILL_WHILE_REAPED, "%load_ext tfguard", IMPORT):
-        kernel.must(code)
-    (recorder,) = recorders(kernel)
-    assert kernel.must(f"os.kill({recorder.pid}, 9); reaped.wait();").text == ""
-    assert kernel.value("killed.is_set()")
+def test_however_often_the_recorder_is_killed_the_next_cell_has_one_and_status_tells(machine):
+    kernel = guarded(machine, TF_1_8)
+    is_back = "get_ipython()._tfguard.watcher.tap.is_listening"
+    for _time in range(6):
+        assert kernel.status()["watches_native_output"] is True
+        kernel.must("%tfguard log")  # so that it has started
+        cell = kernel.must(
+            f"os.kill({recorder_of(kernel).pid}, 9)\nwhile {is_back}: pass\n%tfguard status"
+        )
+        assert "Native output is not being watched" in cell.text
+    assert "Native output is being watched" in kernel.must("%tfguard status").text
+    assert kernel.must(MISMATCH).causes == ["cudnn-mismatch"]
+
+
+def test_two_shells_write_at_once_and_a_finding_goes_to_its_own_cell(machine):
+    kernel = guarded(machine, TF_2_22)
+    recorder, subshell = recorder_of(kernel), kernel.new_subshell()
+    kernel.must("import threading; both = threading.Barrier(2); logged = threading.Event()")
+    write = "both.wait(); os.write(2, b'a line\\n'); both.wait();"
+    for _round in range(20):
+        kernel.finish_all(kernel.start(write), kernel.start_in_subshell(write, subshell))
+    assert kernel.must("%tfguard log").text.count("a line") == 40
+    assert recorders(kernel) == [recorder]
+
+    failing = kernel.start(f"{MISMATCH} logged.set()\nwhile not os.path.exists('go'): pass")
+    bystander = kernel.start_in_subshell("logged.wait();", subshell)
+    kernel.finish_all(bystander)
+    (machine.folder / "go").touch()
+    kernel.finish_all(failing)
+    assert (bystander.causes, failing.causes) == ([], ["cudnn-mismatch"])
+
+    sleeping = kernel.start("both.wait(); both.wait();")
+    late = "both.wait(); tf.constant(1.0); os.write(2, b'OOM when allocating'); tf.ones([-1])"
+    raising = kernel.start_in_subshell(late, subshell)
+    kernel.finish_all(raising, kernel.start_in_subshell("both.wait();", subshell), sleeping)
+    assert (raising.causes, sleeping.causes) == (["gpu-out-of-memory"], [])
 
 
 @on(TF_1_8, extended=[TF_2_22, TF_2_10])
@@ -159,7 +188,7 @@ def test_an_import_with_fd_2_borrowed(machine, stack):
 
 def test_fd_2_redirected_for_several_cells_and_then_given_back(machine):
     kernel = guarded(machine, TF_2_22)
-    (first,) = recorders(kernel)
+    first = recorder_of(kernel)
     kernel.must("saved = os.dup(2); os.dup2(os.open('mine.log', os.O_WRONLY | os.O_CREAT), 2);")
     assert kernel.must(MISMATCH).causes == ["cudnn-mismatch"]
     assert "Loaded runtime" in (machine.folder / "mine.log").read_text()

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from tests.live.cells import IMPORT, finding, guarded, on, said, stock, used_mib
+from tests.live.cells import IMPORT, SLEEP, finding, guarded, on, said, stock, used_mib
 from tools.testbed.kernel import is_dead, wait_for
-from tools.testbed.stacks import TF_1_8, TF_2_10, TF_2_22
+from tools.testbed.stacks import TF_1_7, TF_1_8, TF_2_10, TF_2_22
 
 
 @pytest.fixture
@@ -48,6 +48,48 @@ def test_stop_refuses_a_kernel_that_is_busy_or_became_so_while_it_asked(pair):
     assert "is running a cell" in kernel.run(stop).text
     assert "running a cell" in kernel.must("%tfguard status").text
     assert not is_dead(other.process)
+
+
+def test_a_yes_does_not_count_once_the_kernel_has_run_another_cell(pair):
+    kernel, other = pair
+
+    def yes_after_more_work():
+        other.must("result = 42")
+        return "y"
+
+    refusal = kernel.answer(f"%tfguard stop {other.process.pid}", yes_after_more_work)
+    assert "has run a cell since you were asked" in refusal.text
+    assert other.value("result") == 42
+
+
+def test_a_fork_that_exits_does_not_make_its_kernel_look_idle(pair, machine):
+    kernel, other = pair
+    ended = machine.folder / "ended"
+    other.must(
+        f"parent = os.getpid()\nget_ipython().events.register('post_run_cell',"
+        f" lambda *result: os.getpid() == parent or (os.mkdir({str(ended)!r}), os._exit(0)))"
+    )
+    other.start(f"if os.fork() == 0: sys.exit(0)\n{SLEEP}")
+    wait_for(ended.exists)
+    assert (
+        "is running a cell"
+        in kernel.run(f"%tfguard stop {other.process.pid}", allow_stdin=False).text
+    )
+
+
+@on(TF_1_7, TF_2_22)
+def test_an_interrupted_widget_callback_leaves_the_kernel_idle(machine, stack):
+    kernel = guarded(machine, stack)
+    (session,) = machine.home.glob("state/*/session-*.json")
+    kernel.must(
+        f"import ipywidgets\ndef work(button):\n    os.mkdir('clicked'); {SLEEP}\n"
+        "ipywidgets.Button(description='Work').on_click(work)"
+    )
+    kernel.widgets.click(*kernel.widgets.buttons("Work"))
+    wait_for((machine.folder / "clicked").exists)
+    assert '"busy": true' in session.read_text()
+    kernel.manager.interrupt_kernel()
+    wait_for(lambda: '"busy": false' in session.read_text())
 
 
 def test_stop_refuses_what_is_not_a_guarded_kernel_and_a_reused_pid(pair, machine):

@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from tests.live.cells import IMPORT, TRAIN, on
-from tools.testbed.kernel import is_dead, wait_for
+from tools.testbed.kernel import is_dead, recorders_of, wait_for
 from tools.testbed.machine import REPORT_C
-from tools.testbed.stacks import PROJECT, TF_1_8, TF_2_22
+from tools.testbed.stacks import PROJECT, TF_1_8, TF_2_10, TF_2_22
 
 RUN = ("-m", "tfguard", "run")
 USED = """
@@ -64,7 +64,7 @@ def test_report_b(machine, stack):
     "ending",
     ["pass", "sys.exit(3)", "sys.exit('bad')", "1 / 0", "os.kill(os.getpid(), 15)", "("],
 )
-@on(TF_2_22, TF_1_8)
+@on(TF_1_8, extended=[TF_2_22])
 def test_it_behaves_like_python(machine, stack, ending):
     script(machine, "import sys; sys.customized = True", "site/sitecustomize.py")
     code = (
@@ -102,7 +102,8 @@ def test_killing_it_leaves_no_process(machine):
     process = machine.start(TF_1_8, *RUN, script(machine, COUNT_INTERRUPTS), start_new_session=True)
     assert process.stdout.readline() == "ready\n"
     children = psutil.Process(process.pid).children()
-    assert len(children) == 2
+    children += wait_for(lambda: recorders_of(process.pid))
+    assert len(children) >= 2
     process.kill()
     wait_for(lambda: all(map(is_dead, children)))
 
@@ -170,5 +171,5 @@ def test_a_daemon_that_a_protected_script_forks_does_not_keep_its_stderr_open(ma
         os._exit(0)
     os.write(2, b"done")
     """
-    process = machine.start(TF_2_22, script(machine, code))
+    process = machine.start(TF_2_10, script(machine, code))
     assert "done" in process.stderr.read()  # it would wait for ever

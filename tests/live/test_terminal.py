@@ -1,12 +1,11 @@
 """IPython in a terminal."""
 
-import psutil
 import pytest
 
 from tests.live.cells import FIT, IMPORT, SLEEP, on
 from tests.live.test_recorder import FLOOD
 from tests.unit import logs
-from tools.testbed.kernel import is_dead, wait_for
+from tools.testbed.kernel import is_dead, recorders_of, wait_for
 from tools.testbed.machine import REPORT_E
 from tools.testbed.stacks import TF_1_7, TF_1_8, TF_2_22
 
@@ -53,7 +52,7 @@ def test_ctrl_c_a_flood_and_exit(machine, stack):
     (machine.folder / "flood.py").write_text(FLOOD)
     terminal = ipython(machine, stack)
     type_in(terminal, "%load_ext tfguard", "%run -i cells.py")
-    (recorder,) = psutil.Process(terminal.pid).children()
+    (recorder,) = wait_for(lambda: recorders_of(terminal.pid))
     terminal.sendline(f"print('a' + 'sleep'); {SLEEP}")
     terminal.expect("asleep")
     terminal.sendintr()
@@ -84,6 +83,16 @@ def test_a_finding_is_not_taken_for_the_next_cells_log(simulate):
     type_in(terminal, "%load_ext tfguard", "%tfguard memory off", "%run -i cells.py")
     assert "tfguard[no-headroom]" in type_in(terminal, "matmul()")
     assert "tfguard" not in type_in(terminal, "1 + 1")
+
+
+def test_it_stays_a_terminal_and_a_shell_inside_it_has_its_prompt_and_its_jobs(machine):
+    terminal = ipython(machine, TF_1_8)
+    type_in(terminal, "%load_ext tfguard", "%run -i cells.py")
+    assert "[True, True]" in type_in(terminal, "[os.isatty(n) for n in (1, 2)]")
+    terminal.sendline("!PS1='ba''sh> ' bash --norc")
+    terminal.expect("bash> ")
+    assert "job control" not in terminal.before
+    assert "is being watched" in type_in(terminal, "exit", "%tfguard status")
 
 
 def test_an_old_python_on_an_ascii_terminal_falls_back_to_english(machine):

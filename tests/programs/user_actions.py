@@ -167,7 +167,7 @@ def in_a_fork(action, policy):
 
 def outcomes(policy):
     if policy:  # once, and not in every fork
-        for name in ("magics", "guard.watcher", "guard.hosts.spyder", "capture.link", "gpu.nvml"):
+        for name in ("magics", "guard.watcher", "guard.hosts.spyder", "capture.link"):
             importlib.import_module("tfguard." + name)
         importlib.import_module("tfguard.commands.table").commands()
     return {name: in_a_fork(action, policy) for name, action in ACTIONS.items()}

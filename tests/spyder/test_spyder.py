@@ -44,34 +44,26 @@ def wait_for_restart(spyder, old_pid):
     wait_for(lambda: spyder.ask("is_ready()") and kernel_pid(spyder) != old_pid)
 
 
-def test_a_script_fails_unguarded_and_the_pane_says_why_it_is_unguarded(
-    simulate, installed, tmp_path
-):
-    machine = simulate(**TIGHT)
-    bare = Installation(tmp_path / "no tfguard", SPYDER_6, TF_2_10, with_tfguard=False)
-    with Spyder(machine, installed, theme="light") as spyder:
-        new_console = f"create_new_client(path_to_custom_interpreter={str(bare.python())!r})"
-        spyder.ask(f"plugin('ipython_console').{new_console}")
-        spyder.ask("plugin('tfguard').switch_to_plugin()")
-        spyder.wait_for_text(PANE, f"'{bare.python()}' -m pip install .")
-        spyder.run_file(script(machine, "train.py", TRAIN))
-        assert "Training finished" not in spyder.wait_for_text(CONSOLE, "DNN library is not found")
-        spyder.screenshot("spyder-unguarded")
-        assert spyder.ask("dialogs()") == []
-
-
-def test_a_day_in_spyder(simulate, installed):
+def test_a_day_in_spyder(simulate, installed, tmp_path):
     machine = simulate(**TIGHT)
     train = script(machine, "train.py", TRAIN)
-    with Spyder(machine, installed) as spyder:
+    trace = machine.folder / "trace"
+    trace.touch()
+    with Spyder(machine, installed, GPUSIM_TRACE=str(trace)) as spyder:
+        # The driver is asked only while the pane is open, or a console uses the GPU.
+        wait_for(lambda: spyder.ask("plugin('tfguard')._item.value") == "GPU")
+        assert "nvmlInit" not in trace.read_text()
         spyder.ask("plugin('tfguard').switch_to_plugin()")
         spyder.wait_for_text(PANE, "0.6 of 6.0 GiB")
+        spyder.ask("plugin('variable_explorer').switch_to_plugin()")
+        wait_for(lambda: "nvmlShutdown" in trace.read_text())
 
         # The script runs, with no line of tfguard in it, and the pane follows.
         spyder.run_file(train)
         spyder.wait_for_text(CONSOLE, "Training finished")
+        wait_for(lambda: spyder.ask("plugin('tfguard')._item.value") == "GPU 0: 2.0 of 6.0 GiB")
+        spyder.ask("plugin('tfguard').switch_to_plugin()")
         spyder.wait_for_text(PANE, "1.4 GiB this kernel")
-        assert spyder.ask("plugin('tfguard')._item.value") == "GPU 0: 2.0 of 6.0 GiB"
 
         # Nor does the debugger disturb the guard.
         spyder.type(f"%debugfile {train}")
@@ -132,4 +124,13 @@ def test_a_day_in_spyder(simulate, installed):
         spyder.click("End <b>甲&&乙.ipynb")
         spyder.click("Yes")
         spyder.wait_for_text(PANE, "has been stopped")
+
+        # In a console without tfguard the same script fails, and the pane says what to install.
+        bare = Installation(tmp_path / "no tfguard", SPYDER_6, TF_2_10, with_tfguard=False)
+        new_console = f"create_new_client(path_to_custom_interpreter={str(bare.python())!r})"
+        spyder.ask(f"plugin('ipython_console').{new_console}")
+        spyder.wait_for_text(PANE, f"'{bare.python()}' -m pip install .")
+        spyder.run_file(train)
+        assert "Training finished" not in spyder.wait_for_text(CONSOLE, "DNN library is not found")
+        spyder.screenshot("spyder-unguarded")
         assert spyder.ask("dialogs()") == []

@@ -1,8 +1,10 @@
+import collections
 import gzip
 import json
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import nbformat
 import pytest
@@ -76,6 +78,35 @@ def test_a_notebook_is_read_through_its_outputs(tmp_path):
         "context-lost",
         "harmless",
     ]
+
+
+def notebook_file(path, outputs, after="]}]}"):
+    source = json.dumps(logs.MISMATCH)
+    path.write_text(f'{{"cells": [{{"source": {source}, "outputs": [{outputs}{after}')
+    return path
+
+
+STREAM = json.dumps({"output_type": "stream", "text": [logs.log(logs.HANDLE)]})
+
+
+def test_a_large_notebook_is_never_held_whole(tmp_path):
+    picture = json.dumps({"data": {"image/png": "iVBOR" * 8_000_000}})
+    progress = json.dumps({"text": ["loss: 0.5 " * 400 + "\n"] * 5000})
+    path = notebook_file(tmp_path / "a.ipynb", f"{picture}, {progress}, {STREAM}")
+    tracemalloc.start()
+    last = collections.deque(logfile.read(str(path)), maxlen=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (last[0], peak < path.stat().st_size / 3) == (logs.log(logs.HANDLE), True)
+
+
+def test_a_notebook_that_is_too_deep_is_refused_and_one_that_is_cut_short_is_read(tmp_path):
+    deep = notebook_file(tmp_path / "deep.ipynb", "[" * 5000 + "]" * 5000)
+    result = tfguard("diagnose", deep)
+    assert (result.returncode, result.stdout, b"nested too deep" in result.stderr) == (2, b"", True)
+    assert logs.HANDLE[2:] in "".join(logfile.read(str(notebook_file(deep, STREAM[:-3], after=""))))
+    deep.write_text(json.dumps({"metadata": {}, "message": logs.HANDLE}) + "\n{}\n")
+    assert causes(tfguard("diagnose", deep, "--json")) == ["no-headroom"]
 
 
 def test_what_is_no_log_gets_one_line_and_status_2(tmp_path):

@@ -115,6 +115,13 @@ def test_a_container_without_the_gpu_is_not_told_to_install_a_driver():
     assert [step.id for step in doctor.examine(found).steps] == ["pass-gpus"]
 
 
+@pytest.mark.parametrize("package", ["tensorflow==2.21.0", "tensorflow-cpu==2.21.0"])
+def test_the_plan_for_2_21_adds_the_folder_that_its_wheel_does_not_search(package):
+    install, export = commands(machine("linux", "3.12.1", package, site_packages="/site"))[-2:]
+    assert "'tensorflow[and-cuda]==2.21.*'" in install
+    assert export.startswith('export LD_LIBRARY_PATH=/site/nvidia/cusolver/lib"')
+
+
 def test_a_cudnn_that_has_dropped_the_card():
     found = machine("linux", "3.12.1", "tensorflow==2.20.0", "6.1", cudnn="9.29.0")
     assert problems(found) == [("unsupported-gpu", "error")]

@@ -28,6 +28,8 @@ LATE = PolicyStatus("too-late", reason="loaded-late")
         ({"has_no_gpu_by_choice": True}, GROWTH, ("pending", "no-gpu", "cpu-by-choice")),
         (STARTED | {"found_gpu": False}, GROWTH, ("pending", "no-gpu", "cpu")),
         (STARTED | {"has_context": False}, GROWTH, ("pending", "no-gpu", "cpu")),
+        (STARTED | {"has_context": False, "is_starting": True}, GROWTH, ("pending", None, None)),
+        ({"has_other_gpu": True}, GROWTH, ("unsupported", "other-gpu", "other-gpu")),
         (STARTED | {"method": "environment"}, CAP, ("unsupported", None, "gpu")),
         (
             {"method": "environment", "growth_is_refused": True},

@@ -10,26 +10,27 @@ from tfguard.guard.sampler import NO_ANSWER, Sampler
 from tfguard.model.gpus import Gpu, History, Reading, Sample, Snapshot, Xid
 
 
-def test_each_sample_is_fresh_and_taken_on_a_thread_that_then_ends():
-    threads, numbers = [], itertools.count()
+def test_each_sample_is_fresh_and_taken_on_a_thread_that_then_rests_and_ends(monkeypatch):
+    threads, rested, numbers = [], [], itertools.count()
 
     def read():
         threads.append(threading.current_thread())
         return next(numbers)
 
-    cards = Sampler(read)
+    monkeypatch.setattr(sampler, "LINGER_SECONDS", 0.001)
+    cards = Sampler(read, lambda: rested.append(threading.current_thread()))
     assert [cards.sample() for _ in range(50)] == list(range(50))
     for thread in threads:
         thread.join()  # it would raise for this thread, and hang for one that stays
+    assert set(threads) <= set(rested)
 
 
 def test_a_hung_driver_is_waited_for_once_and_may_recover(monkeypatch):
     answers, heard = queue.Queue(), queue.Queue()
-    cards = Sampler(answers.get)
+    cards = Sampler(answers.get, lambda: None)
     monkeypatch.setattr(sampler, "DEADLINE_SECONDS", 0.01)
     cards.subscribe(heard.put, 3600)
-    while not cards._given_up_on:  # until the thread is in the driver
-        assert cards.sample() == NO_ANSWER
+    assert cards.sample() == NO_ANSWER
     monkeypatch.setattr(sampler, "DEADLINE_SECONDS", None)
     assert cards.sample() == NO_ANSWER
     cards.hurry()
@@ -40,7 +41,7 @@ def test_a_hung_driver_is_waited_for_once_and_may_recover(monkeypatch):
 
 
 def test_a_fault_in_the_driver_or_a_listener_ends_nothing(private_home, capsys):
-    cards, heard = Sampler(lambda: 1 / 0), queue.Queue()
+    cards, heard = Sampler(lambda: 1 / 0, lambda: None), queue.Queue()
     listeners = (lambda sample: sample.nothing, heard.put)
     for listener in listeners:
         cards.subscribe(listener, 3600)

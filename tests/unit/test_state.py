@@ -61,6 +61,25 @@ def test_records_are_capped_and_reported_ones_go_first(folder):
     assert crashes.claim(folder, ["mine"]).time == 1
 
 
+def test_a_new_record_never_makes_room_by_deleting_itself(folder):
+    for number in range(crashes.MOST_RECORDS):
+        crashes.save(folder, Crash(number))
+    crashes.save(folder, Crash(99), seen=True)
+    assert (crashes.last(folder).time, len(folder.names(""))) == (99, crashes.MOST_RECORDS)
+
+
+def test_a_session_file_never_writes_to_a_descriptor_that_is_no_longer_its_own(folder, tmp_path):
+    session = sessions.SessionFile(folder, 1, sessions.Session("1@1", "notebook"))
+    number = session._descriptor.fileno()
+    with open(tmp_path / "mine", "wb") as mine:
+        os.dup2(mine.fileno(), number)
+    session.mark(False)
+    session.remove()
+    os.write(number, b"work")
+    os.close(number)
+    assert (tmp_path / "mine").read_text() == "work"
+
+
 def test_a_fallback_key_finds_only_a_recent_crash(folder):
     crashes.save(folder, Crash(time.time() - 2 * DAY, keys=("old kernel", "notebook")))
     assert crashes.claim(folder, ["new kernel", "notebook"]) is None

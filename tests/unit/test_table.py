@@ -108,6 +108,6 @@ IDLE, BUSY = (KernelStatus(Session("1@1", "notebook", busy=busy), 0) for busy in
     ids=["itself", "gone", "foreign", "unguarded", "busy"],
 )
 def test_only_an_idle_guarded_kernel_of_this_account_is_stopped(pid, same_account, kernel, refusal):
-    assert stop.check(1, True, IDLE) == IDLE
+    assert stop.check(1, True, IDLE) == stop.check_again(1, IDLE, IDLE) == IDLE
     with pytest.raises(ValueError, match=refusal):
         stop.check(pid, same_account, kernel)

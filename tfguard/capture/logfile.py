@@ -2,11 +2,10 @@
 
 import codecs
 import itertools
-import json
 import os
 import re
 import sys
-from typing import Any, BinaryIO, Iterable, Iterator, Optional
+from typing import BinaryIO, Iterable, Iterator, Optional
 
 from tfguard.base.faults import UserError
 from tfguard.base.locale import _
@@ -52,7 +51,9 @@ def _text(file: BinaryIO, name: str) -> Iterator[str]:
         raise UserError(message.format(name=name))
     pieces = itertools.chain([start], pieces)
     if re.match(r'\ufeff?\s*\{\s*"(cells|nbformat|metadata)"', sample):
-        return _notebook_outputs("".join(pieces))
+        from tfguard.capture import notebook
+
+        return notebook.outputs(pieces, name)
     return pieces
 
 
@@ -102,20 +103,3 @@ def _decode_piece(data: bytes) -> str:
         # GB18030 makes something of nearly any bytes, so it has to be much the better.
         faults = [reading.count("\ufffd") for reading in readings]
         return readings[1] if faults[0] > 4 + 10 * faults[1] else readings[0]
-
-
-def _notebook_outputs(text: str) -> Iterator[str]:
-    """Only what the cells put out: their source may well mention an error that never came."""
-    try:
-        cells = json.loads(text.lstrip("\ufeff"), strict=False)["cells"]
-        outputs = [_output_text(output) for cell in cells for output in cell.get("outputs", [])]
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return iter([text])  # cut short, or some other JSON
-    return iter(outputs)
-
-
-def _output_text(output: Any) -> str:
-    if output.get("output_type") == "error":
-        # Not the traceback, which quotes source too.
-        return "\n{ename}: {evalue}\n".format(**output)
-    return "".join(output.get("text") or output.get("data", {}).get("text/plain", ""))

@@ -26,11 +26,11 @@ def is_pipe(identity: Identity) -> bool:
     return identity[0] in (stat.S_IFIFO, stat.S_IFSOCK)
 
 
-def point_at(descriptor: int) -> None:
+def point_at(descriptor: int, stream: int = 2) -> None:
     if sys.platform == "win32":
         windows.point_stderr_at(descriptor)
     else:
-        os.dup2(descriptor, 2)
+        os.dup2(descriptor, stream)
 
 
 def provide() -> Optional[Identity]:

@@ -1,9 +1,11 @@
 """Keeps a recorder on fd 2 from cell to cell, and gets along with others who borrow fd 2."""
 
+import contextlib
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Dict, Optional, Sequence
+from typing import TYPE_CHECKING, Any, ContextManager, Dict, Optional, Sequence
 
+from tfguard.base.descriptor import Descriptor
 from tfguard.base.locale import _
 from tfguard.capture import stderr
 from tfguard.capture.recorder import oom
@@ -11,19 +13,20 @@ from tfguard.capture.recorder import oom
 if TYPE_CHECKING:
     from tfguard.capture.link import RecorderLink
 
-MOST_FAILURES = 3  # of a recorder that keeps dying
+MOST_FAILURES = 3  # in a row, of recorders that could not start
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 class Tap:
-    """`host_stderr` is what fd 2 is when nobody has borrowed it."""
+    """`host_stderr` is what fd 2 is when nobody has borrowed it. For `is_direct`, see the link."""
 
-    def __init__(self, host_stderr: stderr.Identity, keep_open: Sequence[int] = ()) -> None:
-        self._host_stderr = host_stderr
-        self._keep_open = keep_open
+    def __init__(
+        self, host_stderr: stderr.Identity, is_direct: bool, keep_open: Sequence[int] = ()
+    ) -> None:
+        self._host_stderr, self._is_direct, self._keep_open = host_stderr, is_direct, keep_open
         self._link: Optional[RecorderLink] = None
         self._waiting: Optional[RecorderLink] = None  # for a borrower to give fd 2 back
-        self._borrower: Optional[int] = None
+        self._borrower: Optional[Descriptor] = None
         self._failures = 0
         self._earlier = ""
         self._notes: Dict[str, Any] = {
@@ -46,23 +49,27 @@ class Tap:
             self._link.note(**self._notes, goodbye=False)
             return
         found = stderr.identify()
-        if found is None or self._failures > MOST_FAILURES:
+        # When pid 1 ends, Linux kills all else, and the recorder would take the last lines along.
+        is_last = os.getpid() == 1 and self._is_direct and not self._notes.get("goodbye")
+        if found is None or is_last or self._failures > MOST_FAILURES:
             return
         borrowed = found != self._host_stderr
         # Whoever put a pipe there may read it to its end, which a recorder would hold off.
         if borrowed and stderr.is_pipe(found) and not to_any_pipe:
             return
         if self._link and not self._link.is_open:
-            self._failures += 1
+            self._failures = 0 if self._link.has_started else self._failures + 1
         elif self._link and borrowed and not self._waiting:
             self._link.note(goodbye=True)  # only one of the two may report a death
             self._link, self._waiting = None, self._link
         self._retire()
-        from tfguard.capture.link import RecorderLink
+        from tfguard.capture.link import RecorderLink, warn_not_watched
 
-        self._failures += 1  # until it has started
-        self._link = RecorderLink(self._notes, self._keep_open)
-        self._failures -= 1
+        try:
+            self._link = RecorderLink(self._notes, self._keep_open, self._is_direct)
+        except (OSError, RuntimeError):
+            self._failures += 1
+            warn_not_watched()
 
     def intercept(self) -> None:
         """For the length of a cell, listens in front of wurlitzer."""
@@ -72,12 +79,22 @@ class Tap:
     def restore(self, borrower_is_there: bool) -> None:
         if self._link and self._borrower is not None:
             borrower, self._borrower = self._borrower, None
-            if borrower_is_there:
-                stderr.point_at(borrower)
-            os.close(borrower)
+            if borrower_is_there and borrower.is_open:
+                stderr.point_at(borrower.fileno())
+            borrower.close()
             self._link.ask("divert")
         elif self._link and borrower_is_there:
             self._link.ask("flush")
+
+    def real_terminal(self) -> ContextManager[object]:
+        """For a program that needs the terminal itself, as a shell does to control its jobs."""
+        link = self._link
+        return link.bypassed() if link and link.is_terminal else contextlib.ExitStack()
+
+    def flush(self) -> None:
+        """Like `take`, but leaves the text for a later one."""
+        if self._link:
+            self._link.take("flush")
 
     def note(self, **notes: Any) -> None:
         self._notes.update(notes)

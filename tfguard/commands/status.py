@@ -1,18 +1,20 @@
 """`status`, and the bare `%tfguard`."""
 
+import os
 import time
 
 from tfguard.base.locale import N_
 from tfguard.commands.command import JSON, Command, Reply, Request
+from tfguard.gpu import processes
 from tfguard.render import schema, status
 
 
 def _status(request: Request) -> Reply:
-    policy = request.guard.policy
-    current = policy.status(policy.sampler.snapshot())
+    guard, snapshot = request.guard, request.guard.policy.sampler.snapshot()
     if JSON.name in request.options:
-        return Reply(schema.status(current))
-    return Reply(status.text(current, request.guard.host.width()))
+        everyone = processes.name_holders(snapshot, [os.getpid()], guard.policy.folder, most=None)
+        return Reply(schema.status(guard.status(everyone)))
+    return Reply(status.text(guard.status(snapshot), guard.host.width()))
 
 
 def _panel(request: Request) -> Reply:

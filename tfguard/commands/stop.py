@@ -36,9 +36,7 @@ def _stop(folder: Folder, asker: Optional[str], text: str) -> Question:
 
     def run() -> Reply:
         # The answer may have been hours in coming.
-        session = _stoppable(folder, pid).session
-        if session != asked_about.session:
-            raise UserError(_("pid {pid} is another process now, so it was left.").format(pid=pid))
+        session = check_again(pid, asked_about, _stoppable(folder, pid)).session
         notes = Remembered(folder, session.notebook)
         notes.set(STOPPED_BY, f"{asker or 'IPython'} (pid {os.getpid()})")
         if _terminate(pid, session.process):
@@ -73,6 +71,15 @@ def check(pid: int, same_account: Optional[bool], kernel: Optional[KernelStatus]
     else:
         return kernel
     raise UserError(refusal.format(pid=pid))
+
+
+def check_again(pid: int, asked_about: KernelStatus, now: KernelStatus) -> KernelStatus:
+    if now.session.process != asked_about.session.process:
+        raise UserError(_("pid {pid} is another process now, so it was left.").format(pid=pid))
+    if now.since != asked_about.since:
+        refusal = _("pid {pid} has run a cell since you were asked, so it was left. Try again.")
+        raise UserError(refusal.format(pid=pid))
+    return now
 
 
 def _terminate(pid: int, identity: str) -> bool:

@@ -45,7 +45,7 @@ def shortage(case: Case, cause: str) -> Optional[Shortage]:
         clues,
         gpu,
         allowance,
-        others_bytes=_held_by_others(gpu, allowance),
+        others_bytes=_held_by_others(case, gpu, allowance),
         request=case.number("request", signs.POOL_FULL) or _tensor_bytes(case),
         in_use=case.number("in_use", signs.POOL_STATISTICS),
         limit=case.number("limit", signs.POOL_STATISTICS)
@@ -53,6 +53,15 @@ def shortage(case: Case, cause: str) -> Optional[Shortage]:
         or (allowance.limit_bytes if allowance else None),
     )
     return found if _culprit(case, found) == cause else None
+
+
+def other_library(case: Case, found: Shortage) -> Optional[int]:
+    """What this process holds outside TensorFlow, if that is a good part of the card."""
+    gpu, pool = found.gpu, case.number("pool", signs.POOL_SIZE)
+    held = found.allowance.library_bytes if found.allowance else None
+    if gpu and gpu.own_bytes and pool is not None and case.in_live_kernel:
+        held = max(held or 0, gpu.own_bytes - pool)
+    return held if held and gpu and held >= 0.3 * (gpu.total_bytes or 0) else None
 
 
 def shape(case: Case) -> Tuple[int, ...]:
@@ -99,7 +108,8 @@ def _own_doing(case: Case, found: Shortage, busy: bool) -> Optional[str]:
     allowance, limit = found.allowance, found.limit or 0
     capped = bool(allowance and allowance.limit_bytes and not allowance.is_clamped)
     others_grew = allowance and (found.others_bytes or 0) > (allowance.taken_bytes or 0) + 256 * MIB
-    if busy and others_grew and found.need <= limit:
+    # If the driver refused, the pool was still below its limit, and the card itself was full.
+    if (case.found(signs.DRIVER_REFUSED) or (busy and others_grew)) and found.need <= limit:
         return None
     # Close to the limit any pool is fragmented, so there growth is not to blame.
     if case.facts.policy.forced_growth and found.in_use is not None and found.need <= 0.9 * limit:
@@ -145,12 +155,24 @@ def _card(case: Case, failure: Failure) -> Tuple[Optional[Gpu], Optional[Allowan
     return min(cards, key=lambda card: (card[0] and card[0].free_bytes) or 0, default=(None, None))
 
 
-def _held_by_others(gpu: Optional[Gpu], allowance: Optional[Allowance]) -> Optional[int]:
+def _held_by_others(
+    case: Case, gpu: Optional[Gpu], allowance: Optional[Allowance]
+) -> Optional[int]:
     """The most that is known: what they held at the start fixed TensorFlow's limit for good."""
     figures = [allowance.taken_bytes if allowance else None]
     if gpu and gpu.used_bytes is not None and gpu.own_bytes is not None:
         figures.append(gpu.used_bytes - gpu.own_bytes)
+    elif gpu and gpu.used_bytes is not None and _has_company(gpu):
+        # The driver withholds the sizes, but TensorFlow's log has that of its pool.
+        pool = case.number("pool", signs.POOL_SIZE) or case.number("in_use", signs.POOL_STATISTICS)
+        is_short = case.found(signs.DRIVER_REFUSED) and pool is not None
+        figures.append(gpu.used_bytes - (pool or 0) if is_short else None)
     return max((figure for figure in figures if figure is not None), default=None)
+
+
+def _has_company(gpu: Gpu) -> bool:
+    """Unless the driver lists one process alone, which is then this one."""
+    return len(gpu.holders or ()) != 1
 
 
 def _tensor_bytes(case: Case) -> Optional[int]:

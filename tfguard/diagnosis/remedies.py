@@ -79,6 +79,11 @@ def restart(case: Case, summary: str) -> Remedy:
     return Remedy("restart", summary, "%tfguard restart", needs_restart=True, destructive=True)
 
 
+def free_other_library(held: int) -> Remedy:
+    summary = _("Free the {size} that another library holds in this process, or run it apart")
+    return Remedy("free-other-library", summary.format(size=format_size(held)))
+
+
 def doctor(case: Case) -> Remedy:
     in_ipython = case.facts is not None and not case.facts.in_script
     summary = _("Get the commands for this machine")

@@ -114,7 +114,7 @@ def _steps_to(setup: Installation, build: Build) -> List[Remedy]:
     if is_new:
         remedies.append(step.install_tensorflow(found, build, cards))
     if is_new and step.has_extra(build):
-        return remedies
+        return remedies + step.extend_path_for_extra(found, build)
     same_cuda = setup.build and setup.build.cuda == build.cuda and not is_fresh
     if not same_cuda:
         return [*remedies, step.install_libraries(found, build, cards, only_cudnn=False)]

@@ -126,6 +126,12 @@ def extend_path(found: Environment, folders: Sequence[str]) -> Remedy:
     return Remedy("extend-path", summary, _prepend(found, folders))
 
 
+def extend_path_for_extra(found: Environment, build: Build) -> List[Remedy]:
+    """The extra brings all the libraries, but a release may fail to look for one of them there."""
+    folders = _pip_folders(found, build.not_searched)
+    return [extend_path(found, folders)] if folders else []
+
+
 def install_toolchain(found: Environment, build: Build) -> Remedy:
     commands = [_pip(found, "install", f"nvidia-cuda-nvcc-cu{build.cuda[0]}")]
     if not has_extra(build):  # which looks there by itself
@@ -162,12 +168,16 @@ def _library_commands(
     packages[-1] += cudnn
     if has_extra(build) and not only_cudnn:
         packages = _requirements(build, cards)
-    folders = [f"{found.site_packages}/nvidia/{part.replace('-', '_')}/lib" for part in parts]
     # A release with the extra looks there by itself, but only after LD_LIBRARY_PATH.
     loaded = (x.loaded for x in found.libraries if x.component == "cudnn" and x.loaded)
     is_found = has_extra(build) and all(copy.origin == "pip" for copy in loaded)
+    folders = _pip_folders(found, [p for p in parts if not is_found or p in build.not_searched])
     install = _pip(found, "install", *packages)
-    return [install] if is_found else [install, _prepend(found, folders)]
+    return [install, _prepend(found, folders)] if folders else [install]
+
+
+def _pip_folders(found: Environment, parts: Sequence[str]) -> List[str]:
+    return [f"{found.site_packages}/nvidia/{part.replace('-', '_')}/lib" for part in parts]
 
 
 def _requirements(build: Build, cards: Sequence[Version]) -> List[str]:

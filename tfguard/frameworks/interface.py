@@ -34,6 +34,10 @@ class Framework(ABC):
     def runtime(self) -> Runtime: ...
 
     @abstractmethod
+    def has_listed_gpus(self) -> bool:
+        """From then on CUDA_VISIBLE_DEVICES makes no difference to it."""
+
+    @abstractmethod
     def has_chosen_a_device(self) -> bool:
         """Whether `runtime().device` can no longer change."""
 

@@ -2,29 +2,24 @@
 
 import glob
 import os
-import sys
 import time
-import warnings
-from typing import Any, Dict, List, Optional, Tuple
+from ctypes import c_uint, c_uint64, c_void_p
+from typing import Dict, List, Optional, Tuple
 
-from tfguard.base.untrusted import clean
-from tfguard.gpu import counters, process_list
+from tfguard.gpu import counters
+from tfguard.gpu import nvml_library as ask
 from tfguard.model.gpus import Gpu, Holder, Reading, Snapshot, Xid
 from tfguard.model.states import Problem
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")  # the deprecated `pynvml` distribution warns, if installed
-    import pynvml
-
-_XID_EVENTS = 0x8
-_PROBLEMS: Dict[object, Problem] = {
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no-driver",
-    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "no-driver",
-    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "driver-mismatch",
-    pynvml.NVML_ERROR_NO_PERMISSION: "no-permission",
+_PROBLEMS: Dict[int, Problem] = {
+    ask.NOT_FOUND: "no-driver",
+    ask.DRIVER_NOT_LOADED: "no-driver",
+    ask.VERSION_MISMATCH: "driver-mismatch",
+    ask.NO_PERMISSION: "no-permission",
 }
-# nvidia-ml-py raises the second for functions that an old driver lacks.
-_ERRORS = (pynvml.NVMLError, getattr(pynvml, "NVMLLibraryMismatchError", pynvml.NVMLError))
+# From nvml.h. A structure's version is its size, with a number in the top byte.
+_MEMORY_V2, _TEMPERATURE_V1 = 0x02000028, 0x0100000C
+_GPU_SENSOR, _SLOWDOWN, _UNCORRECTED, _SINCE_BOOT, _XID_EVENTS = 0, 1, 1, 0, 0x8
 
 _started_in: Optional[int] = None
 
@@ -33,76 +28,82 @@ def snapshot() -> Snapshot:
     problem = _start()
     if problem:
         return Snapshot(problem=problem)
-    count = _ask("nvmlDeviceGetCount")
+    count = ask.number("DeviceGetCount_v2")
     if not count:
         return Snapshot(problem="unreadable" if count is None else "no-gpu")
     gpus = tuple(_gpu(index) for index in range(count))
     if any(holder.used_bytes is None for gpu in gpus for holder in gpu.holders or ()):
         instances = counters.read()
         gpus = tuple(counters.with_sizes(gpu, instances) for gpu in gpus)
-    return Snapshot(gpus, driver=_text(_ask("nvmlSystemGetDriverVersion")))
+    return Snapshot(gpus, driver=ask.text("SystemGetDriverVersion"))
 
 
 def reading(gpu: Gpu) -> Reading:
-    handle = _handle(gpu.index)
-    slowdown = pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN
-    uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
-    # Two queries have been renamed, and a driver may know only one of the names.
-    celsius = _ask("nvmlDeviceGetTemperatureV", handle, pynvml.NVML_TEMPERATURE_GPU)
-    if celsius is None:
-        celsius = _ask("nvmlDeviceGetTemperature", handle, pynvml.NVML_TEMPERATURE_GPU)
-    throttle = _ask("nvmlDeviceGetCurrentClocksEventReasons", handle)
+    card = _card(gpu.index)
+    # Two queries have been replaced, and a driver may know only the old or the new one.
+    sensor = ask.fields("DeviceGetTemperatureV", card, c_uint, _TEMPERATURE_V1, _GPU_SENSOR)
+    throttle = ask.number("DeviceGetCurrentClocksEventReasons", card, kind=c_uint64)
     if throttle is None:
-        throttle = _ask("nvmlDeviceGetCurrentClocksThrottleReasons", handle)
+        throttle = ask.number("DeviceGetCurrentClocksThrottleReasons", card, kind=c_uint64)
+    ecc = ask.number("DeviceGetTotalEccErrors", card, _UNCORRECTED, _SINCE_BOOT, kind=c_uint64)
+    rates = ask.fields("DeviceGetUtilizationRates", card, c_uint)
     return Reading(
         time=time.time(),
         gpu=gpu.index,
         used_bytes=gpu.used_bytes,
-        total_bytes=gpu.total_bytes,
-        celsius=celsius,
-        slowdown_celsius=_ask("nvmlDeviceGetTemperatureThreshold", handle, slowdown),
-        milliwatts=_ask("nvmlDeviceGetPowerUsage", handle),
-        limit_milliwatts=_ask("nvmlDeviceGetEnforcedPowerLimit", handle),
+        total_bytes=gpu.total_bytes and gpu.total_bytes - gpu.reserved_bytes,
+        celsius=sensor[2] if sensor else ask.number("DeviceGetTemperature", card, _GPU_SENSOR),
+        slowdown_celsius=ask.number("DeviceGetTemperatureThreshold", card, _SLOWDOWN),
+        milliwatts=ask.number("DeviceGetPowerUsage", card),
+        limit_milliwatts=ask.number("DeviceGetEnforcedPowerLimit", card),
         throttle=throttle,
-        ecc_errors=_ask("nvmlDeviceGetTotalEccErrors", handle, *uncorrected),
-        busy_percent=getattr(_ask("nvmlDeviceGetUtilizationRates", handle), "gpu", None),
+        ecc_errors=ecc,
+        busy_percent=rates[0] if rates else None,
     )
 
 
+def stop() -> None:
+    """An open NVML keeps a laptop's card awake. The next snapshot starts it again."""
+    global _started_in
+    if _started_in == os.getpid():
+        _started_in = None
+        ask.call("Shutdown")
+
+
 class XidEvents:
-    """The driver's error events from now on. Only one thread may use an instance."""
+    """The driver's error events from now on. Only one thread may wait for them."""
 
     def __init__(self, gpus: List[Gpu]) -> None:
-        self._events = _ask("nvmlEventSetCreate")
-        self.available = False
-        for gpu in gpus if self._events else ():
-            try:
-                pynvml.nvmlDeviceRegisterEvents(_handle(gpu.index), _XID_EVENTS, self._events)
-            except _ERRORS:
-                continue
-            self.available = True
+        self._has_started = not ask.call("Init_v2")  # NVML counts, so this outlasts `stop`
+        self._events = ask.handle("EventSetCreate")
+        cards, kinds = (_card(gpu.index) for gpu in gpus), c_uint64(_XID_EVENTS)
+        statuses = [ask.call("DeviceRegisterEvents", card, kinds, self._events) for card in cards]
+        self.available = 0 in statuses
+        self._function = "EventSetWait_v2"
 
     def wait(self, seconds: float) -> Optional[Xid]:
-        try:
-            event = pynvml.nvmlEventSetWait(self._events, int(seconds * 1000))
-        except _ERRORS as error:
-            # Any other error comes back at once, and waiting again would spin.
-            self.available = getattr(error, "value", None) == pynvml.NVML_ERROR_TIMEOUT
+        event = (c_uint64 * 4)()  # the card, the kind, the code, and two ids
+        status = ask.call(self._function, self._events, event, int(seconds * 1000))
+        if status not in (0, ask.TIMEOUT):
+            # Drivers before 450 have only the first form. If that fails too, waiting would spin.
+            self.available, self._function = self._function != "EventSetWait", "EventSetWait"
+        if status:
             return None
-        return Xid(time.time(), _ask("nvmlDeviceGetIndex", event.device), event.eventData)
+        return Xid(time.time(), ask.number("DeviceGetIndex", c_void_p(event[0])), event[2])
 
     def close(self) -> None:
-        _ask("nvmlEventSetFree", self._events)
+        ask.call("EventSetFree", self._events)
+        if self._has_started:
+            ask.call("Shutdown")
 
 
 def _start() -> Optional[Problem]:
     """Says what is wrong, if anything. A forked child has to start NVML again."""
     global _started_in
     if _started_in != os.getpid():
-        try:
-            pynvml.nvmlInit()
-        except _ERRORS as error:
-            problem = _PROBLEMS.get(getattr(error, "value", None), "unreadable")
+        status = ask.call("Init_v2")
+        if status:
+            problem = _PROBLEMS.get(status, "unreadable")
             return "no-gpu" if problem == "no-driver" and not _card_on_bus() else problem
         _started_in = os.getpid()
     return None
@@ -120,67 +121,57 @@ def _card_on_bus() -> bool:
     return False
 
 
-def _ask(function: str, *arguments: Any) -> Any:
-    if not hasattr(pynvml, function) or any(argument is None for argument in arguments):
-        return None
-    try:
-        return getattr(pynvml, function)(*arguments)
-    except _ERRORS:
-        return None
-
-
-def _handle(index: int) -> Any:
-    return _ask("nvmlDeviceGetHandleByIndex", index)
+def _card(index: int) -> Optional[c_void_p]:
+    return ask.handle("DeviceGetHandleByIndex_v2", index)
 
 
 def _gpu(index: int) -> Gpu:
-    handle = _handle(index)
-    pci = _ask("nvmlDeviceGetPciInfo", handle)
-    capability = _ask("nvmlDeviceGetCudaComputeCapability", handle)
+    card = _card(index)
+    pci = ask.fields("DeviceGetPciInfo_v3", card, c_uint)  # after 16 bytes of text come the numbers
+    capability = ask.pair("DeviceGetCudaComputeCapability", card)
     # A process sees one instance of a split card, and may not read the card as a whole.
-    instances = _mig_instances(handle)
-    handle = instances[0] if instances else handle
-    memory = _ask("nvmlDeviceGetMemoryInfo", handle)
-    known = memory is not None and memory.total > 0  # unified memory reports a total of 0
+    instances = _mig_instances(card)
+    card = instances[0] if instances else card
+    total, reserved, used = _memory(card)
     return Gpu(
         index=index,
-        uuid=_text(_ask("nvmlDeviceGetUUID", handle)),
-        name=_text(_ask("nvmlDeviceGetName", handle)),
-        bus=None if pci is None else f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}",
-        total_bytes=memory.total if known else None,
-        used_bytes=memory.used if known else None,
-        holders=_holders(handle),
-        capability=capability and "{}.{}".format(*capability),
+        uuid=ask.text("DeviceGetUUID", card),
+        name=ask.text("DeviceGetName", card),
+        bus="{:04x}:{:02x}:{:02x}".format(*pci[4:7]) if pci else None,
+        total_bytes=total or None,  # unified memory reports a total of 0
+        used_bytes=used if total else None,
+        holders=_holders(card),
+        capability="{}.{}".format(*capability) if capability else None,
         mig_instances=len(instances),
+        reserved_bytes=reserved,
     )
 
 
-def _mig_instances(handle: Any) -> List[Any]:
+def _memory(card: Optional[c_void_p]) -> Tuple[int, int, int]:
+    """Total, reserved and used. Only the second form, as nvidia-smi, tells the last two apart."""
+    new = ask.fields("DeviceGetMemoryInfo_v2", card, c_uint64, _MEMORY_V2)
+    if new:
+        return new[1], new[2], new[4]
+    old = ask.fields("DeviceGetMemoryInfo", card, c_uint64)
+    return (old[0], 0, old[2]) if old else (0, 0, 0)
+
+
+def _mig_instances(card: Optional[c_void_p]) -> List[c_void_p]:
     """The one that this process would use comes first."""
-    if not (_ask("nvmlDeviceGetMigMode", handle) or [0])[0]:
+    if not (ask.pair("DeviceGetMigMode", card) or [0])[0]:
         return []
-    slots = range(_ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0)
-    instances = [_ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots]
+    slots = range(ask.number("DeviceGetMaxMigDeviceCount", card) or 0)
+    instances = [ask.handle("DeviceGetMigDeviceHandleByIndex", card, slot) for slot in slots]
     named = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0].strip()
     return sorted(
         filter(None, instances),
-        key=lambda instance: (
-            not (_text(_ask("nvmlDeviceGetUUID", instance)) or "").startswith(named)
-        ),
+        key=lambda instance: not (ask.text("DeviceGetUUID", instance) or "").startswith(named),
     )
 
 
-def _holders(handle: Any) -> Optional[Tuple[Holder, ...]]:
-    # From the module that defines it: `pynvml` may be a package that only copies its names.
-    library = sys.modules[pynvml.nvmlInit.__module__].nvmlLib
-    compute = process_list.sizes_by_pid(library, "Compute", handle) if handle else None
+def _holders(card: Optional[c_void_p]) -> Optional[Tuple[Holder, ...]]:
+    compute = ask.sizes_by_pid("Compute", card)
     if compute is None:
         return None
-    sizes = {**(process_list.sizes_by_pid(library, "Graphics", handle) or {}), **compute}
+    sizes = {**(ask.sizes_by_pid("Graphics", card) or {}), **compute}
     return tuple(Holder(pid, size) for pid, size in sizes.items())
-
-
-def _text(value: Any) -> Optional[str]:
-    if isinstance(value, bytes):
-        value = value.decode("utf-8", "replace")
-    return None if value is None else clean(value, 96)

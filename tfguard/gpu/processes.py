@@ -16,6 +16,7 @@ from tfguard.state.folder import Folder
 from tfguard.state.sessions import KernelStatus
 
 NAME_LENGTH = 40
+MOST_NAMED = 10  # on a card, which may have hundreds; no list for people is longer
 _ERRORS = (psutil.Error, OSError)  # on Windows, psutil lets some of the latter through
 
 
@@ -51,11 +52,16 @@ def is_same_account(pid: int) -> Optional[bool]:
         return None
 
 
-def name_holders(snapshot: Snapshot, own_pids: Collection[int], folder: Folder) -> Snapshot:
+def name_holders(
+    snapshot: Snapshot, own_pids: Collection[int], folder: Folder, most: Optional[int] = MOST_NAMED
+) -> Snapshot:
+    """Names this process and the largest others on each card. Each takes several system calls."""
     gpus = []
     for gpu in snapshot.gpus:
-        holders = gpu.holders and tuple(_name(holder, own_pids, folder) for holder in gpu.holders)
-        gpus.append(dataclasses.replace(gpu, holders=holders))
+        by_size = sorted(gpu.holders or (), key=lambda holder: -(holder.used_bytes or 0))
+        wanted = {*own_pids, *(holder.pid for holder in by_size[:most])}
+        named = (_name(h, own_pids, folder) if h.pid in wanted else h for h in gpu.holders or ())
+        gpus.append(dataclasses.replace(gpu, holders=gpu.holders and tuple(named)))
     return dataclasses.replace(snapshot, gpus=tuple(gpus))
 
 

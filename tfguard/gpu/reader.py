@@ -4,15 +4,12 @@ import collections
 import os
 import threading
 import time
-from typing import TYPE_CHECKING, Callable, Collection, Deque, Optional
+from typing import Callable, Collection, Deque, Optional
 
 from tfguard.base.faults import contained
-from tfguard.gpu import processes, visibility
+from tfguard.gpu import nvml, processes, visibility
 from tfguard.model.gpus import Sample, Xid
 from tfguard.state.folder import Folder
-
-if TYPE_CHECKING:
-    from tfguard.gpu.nvml import XidEvents
 
 _XID_WAIT_SECONDS = 5
 
@@ -24,12 +21,12 @@ class CardReader:
         self.own_pids: Callable[[], Collection[int]] = lambda: {os.getpid()}
         self.on_xid: Optional[Callable[[], None]] = None
         self._folder = folder
-        self._events: Optional[XidEvents] = None
+        self._events: Optional[nvml.XidEvents] = None
         self._xids: Deque[Xid] = collections.deque(maxlen=20)
 
-    def read(self) -> Sample:
-        from tfguard.gpu import nvml  # slow to import
+    rest = staticmethod(nvml.stop)
 
+    def read(self) -> Sample:
         snapshot = visibility.mark_visible(nvml.snapshot())
         if self.on_xid and self._events is None and snapshot.gpus:
             self._events = nvml.XidEvents([g for g in snapshot.gpus if g.visible is not False])
@@ -42,7 +39,7 @@ class CardReader:
         )
 
     @contained()
-    def _listen(self, events: "XidEvents", on_xid: Callable[[], None]) -> None:
+    def _listen(self, events: nvml.XidEvents, on_xid: Callable[[], None]) -> None:
         while events.available and self.on_xid:
             xid = events.wait(_XID_WAIT_SECONDS)
             if xid:

@@ -25,6 +25,9 @@ class Activity:
     def is_busy(self) -> bool:
         return bool(self._cells or self._callbacks)
 
+    def runs_a_cell_besides(self, thread: int) -> bool:
+        return bool(self._cells - {thread})
+
     def set_cell(self, thread: int, is_running: bool) -> None:
         self._set(self._cells, thread, is_running)
 

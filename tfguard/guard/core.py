@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tfguard.guard.process_policy import ProcessPolicy
     from tfguard.guard.reporter import Reporter
     from tfguard.guard.watcher import Watcher
+    from tfguard.model.facts import Status
+    from tfguard.model.gpus import Snapshot
 
 
 class Guard:
@@ -61,6 +63,9 @@ class Guard:
 
         self._reporter = self._reporter or Reporter(self.host, self.events.reported.publish)
         return self._reporter
+
+    def status(self, snapshot: "Snapshot") -> "Status":
+        return self.policy.status(snapshot, self.watcher.tap.is_listening if self.watcher else None)
 
     def bytes_in_use(self) -> Dict[Optional[str], int]:
         is_safe = self.watcher is not None and self.watcher.tap.is_listening

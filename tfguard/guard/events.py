@@ -30,6 +30,7 @@ class Event(Generic[T]):
 class CellEnd(NamedTuple):
     error: Optional[BaseException]
     is_nested: bool
+    others_are_running: bool  # cells of ipykernel 7's other shells
 
 
 class Events:

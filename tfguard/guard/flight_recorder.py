@@ -34,12 +34,14 @@ class FlightRecorder:
         self._history = History()
         self._lock = threading.Lock()
 
-    def start(self) -> None:
+    def start(self, at_once: bool = True) -> None:
+        """`at_once`, as the next call into the framework may be the one that aborts."""
         self.has_started = True
         self._policy.reader.on_xid = self._policy.sampler.hurry
-        # The first at once: the next call into the framework may be the one that aborts.
-        if self.facts().snapshot.gpus:
+        if not at_once or self.facts().snapshot.problem != "no-gpu":
             self._policy.sampler.subscribe(self._record, INTERVAL_SECONDS)
+        if not at_once:
+            self._policy.sampler.hurry()
 
     def stop(self) -> None:
         self._policy.reader.on_xid = None

@@ -25,16 +25,19 @@ class ProcessPolicy:
         self.remembered = Remembered(self.folder, notebook) if notebook else None
         self.settings = Settings(self.remembered)
         self.reader = CardReader(self.folder)
-        self.sampler = Sampler(self.reader.read)
+        self.sampler = Sampler(self.reader.read, self.reader.rest)
         self.gpu_starts: Event[None] = Event()
         self.framework: Framework = TensorFlow(
             self.settings, self.sampler.snapshot, lambda: self.gpu_starts.publish(None)
         )
-        self.gpu = GpuSelector(self.settings, self.folder, self.sampler, visible_devices)
+        self.gpu = GpuSelector(
+            self.settings, self.folder, self.sampler, self.framework, visible_devices
+        )
 
-    def status(self, snapshot: Snapshot) -> Status:
-        runtime, is_installed = self.framework.runtime(), self.framework.is_installed()
-        return Status(self.framework.status(), self.gpu.status(), snapshot, runtime, is_installed)
+    def status(self, snapshot: Snapshot, is_watching: Optional[bool]) -> Status:
+        memory, runtime = self.framework.status(), self.framework.runtime()
+        is_installed = self.framework.is_installed()
+        return Status(memory, self.gpu.status(), snapshot, runtime, is_installed, is_watching)
 
     def facts(self, snapshot: Snapshot, history: History, in_script: bool) -> Facts:
         return Facts(

@@ -1,23 +1,28 @@
 """The one thread that asks the driver. A sick driver may never answer, so all others wait for
 this thread with a deadline. It runs only while a sample is wanted."""
 
+import contextlib
 import os
 import threading
 import time
 from typing import Callable, Dict, List, Optional, Tuple
 
-from tfguard.base.faults import contained
+from tfguard.base.faults import contained, warn_once
+from tfguard.base.locale import _
 from tfguard.model.gpus import Sample, Snapshot
 
 DEADLINE_SECONDS = 10.0  # a healthy driver may take several to start on a server with many cards
+LINGER_SECONDS = 2.0  # since one command may want several samples
 NO_ANSWER = Sample(Snapshot(problem="unreadable"))
 
 Listener = Callable[[Sample], object]
 
 
 class Sampler:
-    def __init__(self, read: Callable[[], Sample]) -> None:
-        self._read = read
+    """`rest` lets go of the driver, when no more samples are wanted."""
+
+    def __init__(self, read: Callable[[], Sample], rest: Callable[[], None]) -> None:
+        self._read, self._rest = read, rest
         self._reset()
 
     def _reset(self) -> None:
@@ -34,11 +39,13 @@ class Sampler:
             if self._given_up_on > self._finished:
                 return NO_ANSWER
             wanted = self._wanted = self._begun + 1
-            self._wake()
+            if not self._wake():
+                return self._read()
             if self._changed.wait_for(lambda: self._finished >= wanted, DEADLINE_SECONDS):
                 return self._latest
-            self._given_up_on = self._begun
-            return NO_ANSWER
+            self._given_up_on = self._finished + 1
+        warn_once(_("The NVIDIA driver does not answer, so tfguard goes on without its figures."))
+        return NO_ANSWER
 
     def snapshot(self) -> Snapshot:
         return self.sample().snapshot
@@ -57,7 +64,7 @@ class Sampler:
     def hurry(self) -> None:
         """Gives every listener a sample now."""
         with self._lock():
-            self._schedule = {each: (0, seconds) for each, (_, seconds) in self._schedule.items()}
+            self._schedule = {each: (0, seconds) for each, (_at, seconds) in self._schedule.items()}
             self._changed.notify_all()
 
     def _lock(self) -> threading.Condition:
@@ -65,36 +72,49 @@ class Sampler:
             self._reset()
         return self._changed
 
-    def _wake(self) -> None:
+    def _wake(self) -> bool:
+        """False where no thread can be started: at a limit on processes, or as Python exits."""
         self._changed.notify_all()
         if not self._has_thread:
-            threading.Thread(target=self._run, name="tfguard-sampler", daemon=True).start()
-            self._has_thread = True
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=self._run, name="tfguard-sampler", daemon=True).start()
+                self._has_thread = True
+        return self._has_thread
 
     def _run(self) -> None:
-        for listeners in iter(self._wait_for_work, None):
-            sample = NO_ANSWER
+        while True:
+            for listeners in iter(self._wait_for_work, None):
+                self._take_one(listeners)
             with contained():
-                sample = self._read()
+                self._rest()
             with self._changed:
-                self._latest, self._finished = sample, self._begun
-                self._changed.notify_all()
-            for listener in listeners:
-                with contained():
-                    listener(sample)
+                if not self._is_wanted():
+                    self._has_thread = False
+                    return
+
+    def _take_one(self, listeners: List[Listener]) -> None:
+        sample = NO_ANSWER
+        with contained():
+            sample = self._read()
+        with self._changed:
+            self._latest, self._finished = sample, self._begun
+            self._changed.notify_all()
+        for listener in listeners:
+            with contained():
+                listener(sample)
+
+    def _is_wanted(self) -> bool:
+        return bool(self._schedule) or self._wanted > self._begun
 
     def _wait_for_work(self) -> Optional[List[Listener]]:
         """The listeners whose turn it is. None if nobody wants a sample any more."""
         with self._changed:
-            while self._schedule or self._wanted > self._begun:
-                now = time.monotonic()
-                due = {
-                    k: (now + step, step) for k, (at, step) in self._schedule.items() if at <= now
-                }
+            while self._changed.wait_for(self._is_wanted, LINGER_SECONDS):
+                now, schedule = time.monotonic(), self._schedule.items()
+                due = {each: (now + step, step) for each, (at, step) in schedule if at <= now}
                 if due or self._wanted > self._begun:
                     self._schedule.update(due)
                     self._begun += 1
                     return list(due)
                 self._changed.wait(min(self._schedule.values())[0] - now)
-            self._has_thread = False
             return None

@@ -5,6 +5,7 @@ from typing import List, Optional
 
 from tfguard.base.faults import UserError, warn_once
 from tfguard.base.locale import _
+from tfguard.frameworks.interface import Framework
 from tfguard.gpu import cuda, visibility
 from tfguard.gpu.visibility import VARIABLE
 from tfguard.guard.claims import Claim
@@ -22,9 +23,14 @@ class GpuSelector:
     """`inherited` is the variable's value when tfguard was loaded."""
 
     def __init__(
-        self, settings: Settings, folder: Folder, sampler: Sampler, inherited: Optional[str]
+        self,
+        settings: Settings,
+        folder: Folder,
+        sampler: Sampler,
+        framework: Framework,
+        inherited: Optional[str],
     ) -> None:
-        self._settings, self._sampler = settings, sampler
+        self._settings, self._sampler, self._framework = settings, sampler, framework
         self._claim = Claim(folder)
         self._inherited = inherited
         self._expected = inherited  # any other value was set by the user since
@@ -32,7 +38,8 @@ class GpuSelector:
         self._refused: Optional[GpuChoice] = None
 
     def is_fixed(self) -> bool:
-        return cuda.is_started()
+        """A start that failed, as with no card visible, leaves no trace in CUDA itself."""
+        return cuda.is_started() or self._framework.has_listed_gpus()
 
     def check(self, choice: GpuChoice) -> None:
         """Raises UserError for a choice that cannot be had."""

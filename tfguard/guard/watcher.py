@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import os
 import sys
+import threading
 from typing import Any, List, Optional, Tuple
 
 from tfguard.base import locale
@@ -31,12 +32,15 @@ class Watcher:
         self._flight = FlightRecorder(policy, host.is_script, self._leave_facts)
         self._device_is_known = False
         self._on_close = contextlib.ExitStack()
+        self._session: Optional[sessions.SessionFile] = None
+        self._cells = {threading.get_ident(): host.current_cell()}  # by shell, oldest first
         address = host.address_after_death()
-        self.tap = Tap(host_stderr, [address["stderr"]] if address.get("stderr") else [])
+        keep_open = [address["stderr"]] if address.get("stderr") else []
+        self.tap = Tap(host_stderr, not host.is_kernel, keep_open)
         self.tap.note(
             on_death="tfguard.guard.postmortem",
             address=address,  # it holds the connection key, and so travels only by socket
-            cell=host.current_cell(),
+            cell=self._cells[threading.get_ident()],
             folder=policy.folder.path,
             keys=host.crash_keys(),
             encoding=getattr(sys.stderr, "encoding", None) or "utf-8",
@@ -52,13 +56,14 @@ class Watcher:
         self._on_close.enter_context(self._host.sharing_stderr(self.tap))
         listeners: List[Tuple[Event[Any], Any]] = [
             (self._policy.gpu_starts, self._gpu_starts),
-            (events.cell_began, lambda number: self.tap.note(cell=self._host.current_cell())),
+            (events.cell_began, self._cell_begins),
             (events.cell_ended, self._cell_ends),
             # Whatever aborts from then on, in an exit handler for one, is no crash to the user.
             (events.shutting_down, lambda nothing: self.tap.note(goodbye=True)),
         ]
         if self._host.is_kernel:
-            listeners.append((events.busy_changed, self._announce(is_busy).mark))
+            self._session = self._announce(is_busy)
+            listeners.append((events.busy_changed, self._session.mark))
         for event, listener in listeners:
             event.subscribe(listener)
             self._on_close.callback(event.unsubscribe, listener)
@@ -71,7 +76,7 @@ class Watcher:
         """Lets the account's other kernels name this one, and see whether it is busy."""
         sessions.drop_ended(self._policy.folder, processes.is_alive)
         process, notebook = str(processes.identity(self._pid)), str(self._host.notebook_key())
-        session = sessions.Session(process, notebook, self._host.name(), is_busy)
+        session = sessions.Session(process, notebook, self._host.name(), is_busy, uses_gpu=False)
         file = sessions.SessionFile(self._policy.folder, self._pid, session)
         self._on_close.callback(file.remove)
         return file
@@ -79,11 +84,31 @@ class Watcher:
     def _gpu_starts(self, nothing: None) -> None:
         if os.getpid() == self._pid:
             self._flight.start()
+            if self._session:
+                self._session.note_gpu()
+
+    def _cell_begins(self, number: Optional[int]) -> None:
+        """A death is reported to the cell that has run longest."""
+        self._cells[threading.get_ident()] = self._host.current_cell()
+        self._note_oldest_cell()
 
     def _cell_ends(self, end: CellEnd) -> None:
-        self._report(end.error)
+        is_ours = end.error is not None and self._policy.framework.message_of(end.error) is not None
+        # Output does not say which shell wrote it. It waits for a cell that fails, or the last.
+        if end.others_are_running and not is_ours:
+            self.tap.flush()
+        else:
+            self._report(end.error)
         if not end.is_nested:
-            self.tap.listen()
+            self._cells.pop(threading.get_ident(), None)
+            if end.others_are_running:
+                self._note_oldest_cell()
+            else:
+                self._cells.clear()
+                self.tap.listen()
+
+    def _note_oldest_cell(self) -> None:
+        self.tap.note(cell=next(iter(self._cells.copy().values()), None))
 
     def _at_exit(self) -> None:
         with contained():
@@ -114,7 +139,7 @@ class Watcher:
         self._device_is_known = self._policy.framework.has_chosen_a_device()
         device = self._policy.framework.runtime().device
         if device == "gpu" and not self._flight.has_started:  # it started without passing a hook
-            self._flight.start()
+            self._gpu_starts(None)
         return device == "cpu"
 
     def _leave_facts(self, facts: Facts) -> None:

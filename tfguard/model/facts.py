@@ -55,3 +55,4 @@ class Status:
     snapshot: Snapshot
     runtime: Runtime
     tensorflow_installed: bool
+    watches_native_output: Optional[bool] = None  # None until a framework is imported

@@ -33,12 +33,13 @@ class Gpu:
     visible: Optional[bool] = None
     capability: Optional[str] = None
     mig_instances: int = 0  # if there are any, the rest describes the one that this process uses
+    reserved_bytes: int = 0  # by the driver, and neither used nor free
 
     @property
     def free_bytes(self) -> Optional[int]:
         if self.total_bytes is None or self.used_bytes is None:
             return None
-        return self.total_bytes - self.used_bytes
+        return self.total_bytes - self.reserved_bytes - self.used_bytes
 
     @property
     def own_bytes(self) -> Optional[int]:

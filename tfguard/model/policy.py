@@ -46,7 +46,8 @@ class GpuChoice:
 class Allowance:
     """One card as it was when TensorFlow started on it.
 
-    `room_bytes` is what TensorFlow's pool could safely take, and `taken_bytes` what others held.
+    `room_bytes` is what TensorFlow's pool could safely take, `taken_bytes` what other processes
+    held, and `library_bytes` what other libraries in this process did.
     """
 
     bus: Optional[str]
@@ -54,6 +55,7 @@ class Allowance:
     room_bytes: int
     taken_bytes: Optional[int] = None
     limit_bytes: Optional[int] = None
+    library_bytes: Optional[int] = None
 
     @property
     def is_clamped(self) -> bool:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     CheckResult = Literal["ok", "error", "warning", "unknown"]
     Owner = Literal["self", "same-account", "other", "unknown"]
     Problem = Literal["no-gpu", "no-driver", "driver-mismatch", "no-permission", "unreadable"]
-    Placement = Literal["gpu", "cpu", "cpu-by-choice"]
+    Placement = Literal["gpu", "cpu", "cpu-by-choice", "other-gpu"]
     Source = Literal["default", "site", "user", "environment", "notebook"]
     MemoryMode = Literal["growth", "limit", "reserve", "off"]
     ChoiceMode = Literal["all", "auto", "none", "listed"]
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     # docs/commands.md says what these mean.
     State = Literal["pending", "active", "overridden", "too-late", "unknown", "unsupported", "off"]
     Override = Literal["own-limit", "growth-refused", "other-allocator"]
-    Reason = Literal[Override, "no-gpu", "own-growth", "changed-late", "loaded-late", "bypassed"]
+    Reason = Literal[
+        Override, "no-gpu", "own-growth", "changed-late", "loaded-late", "bypassed", "other-gpu"
+    ]
 else:
     Severity = Confidence = CheckResult = Owner = Problem = Placement = Source = str
     MemoryMode = ChoiceMode = Method = State = Override = Reason = Failure = str

@@ -15,21 +15,29 @@ SMALLEST_ROOM = 128 * MIB
 
 
 def allowance(
-    policy: MemoryPolicy, bus: str, total: int, gpu: Optional[Gpu], reserve: Callable[[int], int]
+    policy: MemoryPolicy,
+    bus: str,
+    total: int,
+    gpu: Optional[Gpu],
+    reserve: Callable[[int], int],
+    had_context: bool = False,
 ) -> Allowance:
     """A cap above what is free would itself starve cuDNN, so it is cut to the room there is.
 
     `total` is CUDA's figure. `reserve` says how much of what is free must stay outside the pool.
+    `had_context`: another library in this process was on a card already.
     """
-    free, taken = total, None
+    free, taken, own = total, None, None
     if gpu and gpu.free_bytes is not None:
-        free, taken = min(free, gpu.free_bytes), gpu.used_bytes
+        free, own = min(free, gpu.free_bytes), gpu.own_bytes
+        # Without this process's own size, it cannot be told whose the memory is.
+        taken = None if had_context and own is None else (gpu.used_bytes or 0) - (own or 0)
     room = _round_down(max(free - CONTEXT_BYTES - reserve(free), SMALLEST_ROOM))
     limit = None
     if policy.has_cap:
         wanted = policy.bytes or int((policy.fraction or 0) * total)
         limit = min(max(_round_down(wanted), GRANULE), room)
-    return Allowance(bus, total, room, taken, limit)
+    return Allowance(bus, total, room, taken, limit, own)
 
 
 def shared_fraction(allowances: Sequence[Allowance]) -> Tuple[float, Tuple[Allowance, ...]]:

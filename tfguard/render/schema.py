@@ -29,6 +29,7 @@ def status(current: Status) -> str:
         gpu_choice=asdict(choice),
         gpus=[_gpu(gpu, current) for gpu in current.snapshot.gpus],
         gpus_error=current.snapshot.problem,
+        watches_native_output=current.watches_native_output,
         driver=current.snapshot.driver,
         tensorflow={"installed": current.tensorflow_installed, "version": current.runtime.version},
     )

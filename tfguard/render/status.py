@@ -10,6 +10,7 @@ from tfguard.model.policy import ChoiceStatus, MemoryPolicy, PolicyStatus
 from tfguard.model.sizes import format_size
 from tfguard.render import cards, layout
 
+_MOST_HOLDERS = 10
 _SOURCES = {
     "default": N_("the default"),
     "site": N_("from the site's config"),
@@ -33,6 +34,7 @@ _STATES = {
         "another library, restart and load tfguard first."
     ),
     "unsupported": N_("Not in effect: tfguard cannot set this on this TensorFlow release."),
+    "other-gpu": N_("Not in effect: this TensorFlow uses DirectML, ROCm or Metal, and not CUDA."),
     "off": N_("Off: tfguard leaves TensorFlow's memory alone."),
 }
 _CHOICE_STATES = {
@@ -56,9 +58,11 @@ def text(status: Status, width: int) -> str:
     lines = []
     for sentence in policy_sentences(status):
         lines += layout.wrap(sentence, width, later="  ")
+    if status.watches_native_output:
+        lines.append(_("Native output is being watched."))
     for gpu in status.snapshot.gpus:
         note = card_note(status, gpu)
-        lines += ["", *cards.lines(gpu), *([" " * 7 + note] if note else [])]
+        lines += ["", *cards.lines(gpu, _MOST_HOLDERS), *([" " * 7 + note] if note else [])]
     problem = driver_problem(status.snapshot)
     return "\n".join([*lines, problem] if problem else lines)
 
@@ -83,6 +87,8 @@ def policy_sentences(status: Status) -> List[str]:
         )
     if status.choice.state != "off":
         sentences.append(choice_sentence(status.choice))
+    if status.watches_native_output is False:
+        sentences.append(_("Native output is not being watched, so a crash cannot be explained."))
     if not status.tensorflow_installed:
         sentences.append(_("TensorFlow is not installed in this environment."))
     return sentences

@@ -1,13 +1,17 @@
 """Runs a script as Python would, and watches it from outside."""
 
+import contextlib
 import dataclasses
 import os
+import shutil
 import sys
 import tempfile
-from typing import Optional, Sequence, Set
+from typing import List, Optional, Sequence
 
-from tfguard.base.faults import contained
+from tfguard.base.faults import contained, warn_once
+from tfguard.base.locale import _
 from tfguard.capture import ending, stderr
+from tfguard.capture.link import warn_not_watched
 from tfguard.capture.tap import Tap
 from tfguard.guard.core import Guard
 from tfguard.guard.flight_recorder import FlightRecorder
@@ -22,41 +26,61 @@ _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
 def run(guard: Guard, arguments: Sequence[str]) -> int:
     """The script's exit status; negative for a signal."""
-    guard.policy.gpu.refresh()  # once, here, so that all workers get the same cards
-    with tempfile.TemporaryDirectory(prefix="tfguard-") as folder:
-        environment = {
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT, os.environ.get("PYTHONPATH")])),
-            "TFGUARD_MEMORY": guard.policy.settings.get("memory").value,
-            "TFGUARD_GPU": "all",
-            "TFGUARD_RUN_PREFIX": sys.prefix,
-            worker.FOLDER_VARIABLE: folder,
-        }
-        watch = _Watch(guard, Folder(folder))
-        watch.start()
-        status, oom_killer_ran = supervise([sys.executable, *arguments], environment)
-        watch.report(status, oom_killer_ran)
-        watch.close()
-    return status
+    command, watch = [sys.executable, *arguments], _Watch(guard)
+    with contained():
+        guard.policy.gpu.refresh()  # once, here, so that all workers get the same cards
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT, os.environ.get("PYTHONPATH")])),
+        "TFGUARD_MEMORY": guard.policy.settings.get("memory").value,
+        "TFGUARD_GPU": "all",
+        "TFGUARD_RUN_PREFIX": sys.prefix,
+        worker.FOLDER_VARIABLE: "",
+    }
+    ended = None
+    if _has_processes_to_spare():
+        with contextlib.closing(watch):
+            watch.start()
+            ended = supervise(command, {**environment, worker.FOLDER_VARIABLE: watch.folder})
+            if ended:
+                watch.report(*ended)
+    if ended is None:  # so this process has to become the script, which still gets the policy
+        warn_not_watched()
+        os.execve(sys.executable, command, environment)
+    return ended[0]
+
+
+def _has_processes_to_spare() -> bool:
+    """Watching takes seven processes and threads, which under a low limit the script would miss."""
+    if sys.platform == "win32":
+        return True
+    import resource
+
+    return not 0 <= resource.getrlimit(resource.RLIMIT_NPROC)[0] < 64
 
 
 class _Watch:
     """All processes of the run write to this one's fd 2, and leave their facts in `folder`."""
 
-    def __init__(self, guard: Guard, folder: Folder) -> None:
-        self._guard, self._folder = guard, folder
+    def __init__(self, guard: Guard) -> None:
+        self.folder = ""
+        self._guard = guard
         self._tap: Optional[Tap] = None
         self._flight = FlightRecorder(guard.policy, in_script=True, on_facts=lambda facts: None)
-        guard.policy.reader.own_pids = self._pids
+        guard.policy.reader.own_pids = lambda: {int(name.split("-")[1]) for name in self._names()}
 
     @contained()
     def start(self) -> None:
+        try:
+            self.folder = tempfile.mkdtemp(prefix="tfguard-")
+        except OSError:
+            warn_once(_("No temporary folder is writable, so findings will know less. Set TMPDIR."))
         host_stderr = stderr.provide()
         if host_stderr:
-            self._tap = Tap(host_stderr)
+            self._tap = Tap(host_stderr, is_direct=True)
             self._tap.note(goodbye=True)  # the recorder need not report this process's own end
             self._tap.listen()
-        self._flight.start()
+        self._flight.start(at_once=False)
 
     @contained()
     def report(self, status: int, oom_killer_ran: bool) -> None:
@@ -69,19 +93,21 @@ class _Watch:
         else:
             failed = status != 0 and self._guard.policy.framework.has_raised(output)
             reporter.told.add("harmless")
-            reporter.report_run(output, "", self._facts, failed, always=True)
+            used_framework = bool(self._names())
+            reporter.report_run(output, "", self._facts, failed, always=used_framework)
 
     @contained()
     def close(self) -> None:
         self._flight.stop()
         if self._tap:
             self._tap.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _pids(self) -> Set[int]:
-        return {int(name.partition("-")[2]) for name in self._folder.names("process-")}
+    def _names(self) -> List[str]:
+        return Folder(self.folder).names("process-") if self.folder else []
 
     def _facts(self) -> Facts:
-        known = filter(None, (self._folder.read(n, Facts) for n in self._folder.names("process-")))
+        known = filter(None, (Folder(self.folder).read(name, Facts) for name in self._names()))
         # The first process that used a GPU speaks for the run.
         inner = max(known, key=lambda facts: bool(facts.policy.allowances), default=Facts())
         return dataclasses.replace(self._flight.facts(), policy=inner.policy, runtime=inner.runtime)

@@ -3,70 +3,44 @@
 import contextlib
 import ctypes
 import functools
-import os
 import signal
 import subprocess
 import sys
-from typing import Dict, List, Optional, Sequence, Tuple
+from typing import Dict, Optional, Sequence, Tuple
 
 from tfguard.capture.recorder import oom
+from tfguard.script.signals import Relay
 
-_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
-_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _SET_PARENT_DEATH_SIGNAL = 1
+_POLL_SECONDS = 0.05
 
 
-def supervise(command: Sequence[str], environment: Dict[str, str]) -> Tuple[int, bool]:
-    """The child's return code, and whether the OOM killer ran as it ended.
+def supervise(command: Sequence[str], environment: Dict[str, str]) -> Optional[Tuple[int, bool]]:
+    """The child's return code, and whether the OOM killer ran at its end; None if it cannot start.
 
-    Each signal must reach the child once. A terminal sends Ctrl-C to both processes by itself.
-    Without one the child gets a group of its own, as else a signal to the group would come twice.
+    The child stays in this process's group, so that what is sent to the group reaches its workers.
     """
-    at_terminal = _in_foreground() is not None
-    early: List[int] = []
-    child = None
-
-    def pass_on(number: int, frame: object = None) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            if child is None:
-                early.append(number)
-            elif not at_terminal and sys.platform != "win32":
-                os.killpg(child.pid, number)
-            elif signal.Signals(number).name in _PASSED_ON or not _in_foreground():
-                child.send_signal(number)
-
-    for name in _FROM_KEYBOARD + _PASSED_ON:
-        # What is ignored, as under nohup, stays so for the child.
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), pass_on)
     oom_watch = oom.OomWatch(oom.counter_file())
-    if sys.platform == "win32":
-        child = subprocess.Popen(command, env=environment, stderr=2)
-    else:
-        prepare = functools.partial(_prepare, at_terminal)
-        child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
-    for number in early:
-        pass_on(number)
-    while True:
+    with contextlib.closing(Relay()) as relay:
         try:
-            return child.wait(oom.INTERVAL_SECONDS), oom_watch.killer_ran()
-        except subprocess.TimeoutExpired:
-            oom_watch.tick()
+            child = _start(command, environment)
+        except OSError:
+            return None
+        relay.start_witness(command[1:])
+        while True:
+            try:
+                return child.wait(_POLL_SECONDS), oom_watch.killer_ran()
+            except subprocess.TimeoutExpired:
+                relay.pass_on(child)
+                oom_watch.tick()
 
 
-def _in_foreground() -> Optional[bool]:
-    """None without a terminal."""
+def _start(command: Sequence[str], environment: Dict[str, str]) -> "subprocess.Popen[bytes]":
     if sys.platform == "win32":
-        return True
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return None
-
-
-def _prepare(at_terminal: bool) -> None:
-    if not at_terminal and sys.platform != "win32":
-        os.setpgid(0, 0)
+        return subprocess.Popen(command, env=environment, stderr=2)
+    prepare = None
     if sys.platform == "linux":  # SIGKILL cannot be passed on, so have Linux do it
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        prepare = functools.partial(
+            ctypes.CDLL(None).prctl, _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL
+        )
+    return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)

@@ -116,17 +116,23 @@ class Plugin(SpyderDockablePlugin):
         consoles.restart_kernel(shell.ipyclient, ask_before_restart=False)
 
     def _look(self) -> None:
-        # Asking the driver keeps a laptop's card awake.
         if self._is_looking or self.get_main().isMinimized():
             return
         self._is_looking, console = True, self._current
         known = (
             (console.kernel, console.findings, console.findings_time) if console else (None, (), 0)
         )
-        self._background.run(lambda: scene.gather(*known), self._show)
+        kernels = [each.kernel for each in self._consoles.values() if each.kernel]
+        is_open = self.get_widget().is_visible
+
+        def look() -> Optional[Tuple[Snapshot, Scene]]:
+            # Asking the driver keeps a laptop's card awake.
+            return scene.gather(*known) if is_open or any(map(scene.uses_a_gpu, kernels)) else None
+
+        self._background.run(look, self._show)
 
     def _show(self, seen: Optional[Tuple[Snapshot, Scene]]) -> None:
         self._is_looking, kernel = False, self._current and self._current.kernel
+        self._item.set_value(cards.in_brief(seen[0]) if seen else "GPU")
         if seen:
-            self._item.set_value(cards.in_brief(seen[0]))
             self.get_widget().draw(seen[1], bool(kernel and kernel.is_local and kernel.folder))

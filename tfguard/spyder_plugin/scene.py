@@ -18,7 +18,15 @@ from tfguard.spyder_plugin.console import Kernel
 from tfguard.state import crashes
 from tfguard.state.folder import Folder
 
-_sampler = Sampler(lambda: Sample(nvml.snapshot()))
+_sampler = Sampler(lambda: Sample(nvml.snapshot()), nvml.stop)
+
+
+def uses_a_gpu(kernel: Kernel) -> bool:
+    is_guarded_here = kernel.is_local and kernel.folder
+    status = (
+        processes.guarded_kernel(Folder(kernel.folder), kernel.pid) if is_guarded_here else None
+    )
+    return status is not None and status.session.uses_gpu
 
 
 def gather(

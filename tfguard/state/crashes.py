@@ -14,9 +14,11 @@ FALLBACK_SECONDS = 24 * 3600
 
 def save(folder: Folder, crash: Crash, seen: bool = False) -> None:
     prefix = "seen" if seen else "crash"
-    folder.write(f"{prefix}-{int(crash.time * 1000):015}-{os.getpid()}", crash)
+    new = f"{prefix}-{int(crash.time * 1000):015}-{os.getpid()}"
+    folder.write(new, crash)
+    others = [name for name in folder.names("seen-") + folder.names("crash-") if name != new]
     # Reported ones go first, so that one notebook's crash loop does not cost another its report.
-    for name in (folder.names("seen-") + folder.names("crash-"))[:-MOST_RECORDS]:
+    for name in others[: 1 - MOST_RECORDS]:
         folder.remove(name)
     folder.drop_old_files()
 

@@ -8,6 +8,7 @@ import time
 from typing import Any, Callable, List, Optional, Type, TypeVar
 
 from tfguard.base import paths
+from tfguard.base.descriptor import Descriptor
 from tfguard.base.faults import warn_once
 from tfguard.base.locale import _
 from tfguard.base.untrusted import clean
@@ -91,10 +92,10 @@ class Folder:
                 os.remove(draft)
         return True
 
-    def hold_open(self, name: str) -> Optional[int]:
+    def hold_open(self, name: str) -> Optional[Descriptor]:
         """A descriptor for changing the file in place, which is far quicker than a rename."""
         try:
-            return os.open(self._file(name), os.O_WRONLY)
+            return Descriptor(os.open(self._file(name), os.O_WRONLY))
         except OSError:
             return None
 
@@ -106,10 +107,10 @@ class Folder:
             return False
         return True
 
-    def age(self, name: str) -> Optional[float]:
-        """Seconds since it was written or touched."""
+    def modified(self, name: str) -> Optional[float]:
+        """When it was last written or touched."""
         try:
-            return time.time() - os.stat(self._file(name)).st_mtime
+            return os.stat(self._file(name)).st_mtime
         except OSError:
             return None
 

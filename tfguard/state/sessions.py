@@ -3,9 +3,9 @@
 It is written again as each cell begins and ends, so its age is how long the kernel has been idle.
 """
 
-import contextlib
 import dataclasses
 import os
+import time
 from dataclasses import dataclass
 from typing import Callable, Optional
 
@@ -20,44 +20,60 @@ class Session:
     notebook: str
     name: Optional[str] = None
     busy: bool = True
+    uses_gpu: bool = True  # False until the framework has started on one
 
 
 @dataclass(frozen=True)
 class KernelStatus:
+    """`since` is when a cell last began or ended."""
+
     session: Session
-    idle_seconds: Optional[int]
+    since: float
+
+    @property
+    def idle_seconds(self) -> Optional[int]:
+        return None if self.session.busy else max(int(time.time() - self.since), 0)
 
 
 class SessionFile:
     def __init__(self, folder: Folder, pid: int, session: Session) -> None:
-        self._folder, self._name = folder, f"session-{pid}"
-        self._idle = encode(dataclasses.replace(session, busy=False))
-        self._busy = encode(dataclasses.replace(session, busy=True)).ljust(len(self._idle))
+        self._folder, self._name, self._session = folder, f"session-{pid}", session
+        self._is_busy = session.busy
+        self._encode()
         written = folder.write(self._name, session)
         self._descriptor = folder.hold_open(self._name) if written else None
 
-    def remove(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            with contextlib.suppress(OSError):
-                os.close(descriptor)
-        self._folder.remove(self._name)
+    def note_gpu(self) -> None:
+        self._session = dataclasses.replace(self._session, uses_gpu=True)
+        self._encode()
+        self.mark(self._is_busy)
 
     def mark(self, is_busy: bool) -> None:
+        self._is_busy = is_busy
         if self._descriptor is None:
             return
         try:
-            os.lseek(self._descriptor, 0, os.SEEK_SET)
-            os.write(self._descriptor, self._busy if is_busy else self._idle)
+            number = self._descriptor.fileno()
+            os.lseek(number, 0, os.SEEK_SET)
+            os.write(number, self._texts[is_busy])
         except OSError:  # better no file than one that invites others to stop a busy kernel
             self.remove()
 
+    def remove(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor:
+            descriptor.close()
+        self._folder.remove(self._name)
+
+    def _encode(self) -> None:
+        """Ahead of each cell, and padded, so that each text covers the one before."""
+        states = {busy: dataclasses.replace(self._session, busy=busy) for busy in (False, True)}
+        self._texts = {busy: encode(session) + b"  " for busy, session in states.items()}
+
 
 def find(folder: Folder, pid: int) -> Optional[KernelStatus]:
-    session, age = folder.read(f"session-{pid}", Session), folder.age(f"session-{pid}")
-    if session is None or age is None:
-        return None
-    return KernelStatus(session, None if session.busy else max(int(age), 0))
+    session, since = folder.read(f"session-{pid}", Session), folder.modified(f"session-{pid}")
+    return KernelStatus(session, since) if session and since else None
 
 
 def drop_ended(folder: Folder, is_alive: Callable[[str], bool]) -> None:

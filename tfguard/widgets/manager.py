@@ -92,9 +92,7 @@ class WidgetManager:
             return
         sample = self._sampler.sample()
         self._draw(sample)
-        text = status_text.text(
-            self._guard.policy.status(sample.snapshot), self._guard.host.width()
-        )
+        text = status_text.text(self._guard.status(sample.snapshot), self._guard.host.width())
         # Only as a cell ends: this output is part of the file, and makes it count as unsaved.
         if save and text != self._saved_text:
             self._saved_text, self._saved_time = text, time.localtime()

@@ -1,5 +1,6 @@
 """tfguard installed from its wheel, in a thin environment that borrows a stack's packages."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -25,10 +26,16 @@ class Installation:
             if entry.name != "__pycache__" and not (self.site / entry.name).exists():
                 (self.site / entry.name).symlink_to(entry)
         if with_tfguard:
-            self.pip("install", "--no-index", build_wheel(folder))
+            self._unpack(build_wheel(folder))
 
     def python(self):
         return self.folder / "bin" / "python"
+
+    def _unpack(self, wheel):
+        """As pip would, without the seconds that it takes to look at all the other packages."""
+        shutil.unpack_archive(wheel, self.site, "zip")
+        (data,) = self.site.glob("ipython_tfguard-*.data/data")
+        shutil.copytree(data, self.folder, dirs_exist_ok=True)
 
     def pip(self, *arguments, **options):
         subprocess.run([self.python(), "-m", "pip", "-qq", *arguments], check=True, **options)

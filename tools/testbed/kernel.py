@@ -1,7 +1,9 @@
 """A real ipykernel, driven through jupyter_client as a notebook would drive it."""
 
 import ast
+import contextlib
 import json
+import os
 import queue
 import re
 import textwrap
@@ -34,6 +36,17 @@ def is_dead(process):
         return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     except psutil.NoSuchProcess:
         return True
+
+
+def recorders_of(pid):
+    """A recorder is no child of the process that it watches, but has its pid as an argument."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, ProcessLookupError, IndexError):
+            words = process.cmdline()
+            if words[-1:] == [str(pid)] and words[-3].endswith("capture/recorder"):
+                found += [process] if process.pid != os.getsid(process.pid) else []  # its starter
+    return found
 
 
 @dataclass
@@ -108,6 +121,28 @@ class Kernel:
 
     def start(self, code, **options):
         return Cell(self.client.execute(textwrap.dedent(code), stop_on_error=False, **options))
+
+    def start_in_subshell(self, code, subshell):
+        message = self.client.session.msg(
+            "execute_request", {"code": code, "silent": False, "stop_on_error": False}
+        )
+        message["header"]["subshell_id"] = subshell
+        self.client.shell_channel.send(message)
+        return Cell(message["header"]["msg_id"])
+
+    def new_subshell(self):
+        self.client.control_channel.send(self.client.session.msg("create_subshell_request"))
+        return self.client.get_control_msg(timeout=PATIENCE)["content"]["subshell_id"]
+
+    def finish_all(self, *cells):
+        """For cells that run side by side."""
+        running = {cell.id: cell for cell in cells}
+        while running:
+            message = self.client.get_iopub_msg(timeout=PATIENCE)
+            cell = running.get(message["parent_header"].get("msg_id"), Cell(""))
+            cell.add(message["msg_type"], message["content"])
+            if message["content"].get("execution_state") == "idle":
+                running.pop(cell.id, None)
 
     def answer(self, code, *answers):
         """Runs a cell that asks. An answer may be a function, which is called when it is asked."""

@@ -35,7 +35,8 @@ class Stack:
                 f"The stack {self} needs python{self.python_version}, on PATH or under pyenv."
             )
         project = tomli.loads((PROJECT / "pyproject.toml").read_text())["project"]
-        packages = [*self.packages, *project["dependencies"]]
+        # nvidia-ml-py is the tests' own witness of the cards.
+        packages = [*self.packages, *project["dependencies"], "nvidia-ml-py"]
         base = Path(base).resolve()
         install = _install_with_pip if self.python_version == "3.6" else _install_with_uv
 

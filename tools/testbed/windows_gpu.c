@@ -9,7 +9,7 @@
 #define MIB (1024ull * 1024)
 enum { NVML_INSUFFICIENT_SIZE = 7 };
 
-int nvmlInitWithFlags(unsigned flags) { return 0; }
+int nvmlInit_v2(void) { return 0; }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
   *count = 1;

@@ -3,7 +3,18 @@ import os
 import signal
 import sys
 
-signal.signal(signal.SIGINT, signal.SIG_IGN)
+# A scheduler sends these to every process of a job. The recorder ends when the output does.
+for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+    if hasattr(signal, name):
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
 # As a package of its own, so that the rest of tfguard is imported only after a death.
 sys.path[0] = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-importlib.import_module("recorder.service").Recorder().run()
+try:
+    if sys.platform != "win32" and os.fork():  # see launch.Detached
+        os._exit(0)
+    recorder = importlib.import_module("recorder.service").Recorder()
+except (OSError, RuntimeError):  # no more processes or threads, which the watchdog will say
+    os._exit(1)
+if sys.platform != "win32":
+    os.write(int(sys.argv[1]), b"%d" % os.getpid())
+recorder.run()

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import errno
 import os
 import select
 import sys
@@ -9,7 +10,7 @@ import threading
 import time
 from typing import Deque, Iterator, Optional
 
-from . import CHUNK
+from . import CHUNK, PIPE_BYTES
 
 QUEUE_BYTES = 16 << 20
 STALL_SECONDS = 1.0
@@ -21,11 +22,17 @@ class Forwarder:
     def __init__(self) -> None:
         self.target = 2
         self.gap_notice = ""
+        self.is_direct = False  # then the writer meets a slow or closed host as it would without us
         self._chunks: Deque[bytearray] = collections.deque()
         self._queued = self._dropped = 0
         self._writing_since: Optional[float] = None
         self._changed = threading.Condition()
         threading.Thread(target=self._run, daemon=True).start()
+
+    @property
+    def is_full(self) -> bool:
+        """Then the pipe is to be left unread, which makes the writer wait."""
+        return self.is_direct and self._queued > PIPE_BYTES
 
     def put(self, data: bytes) -> None:
         """Waits for a slow host, and drops the oldest bytes only for one that has stalled."""
@@ -60,7 +67,7 @@ class Forwarder:
 
     def _is_stalled(self) -> bool:
         since = self._writing_since
-        return since is not None and time.monotonic() - since > STALL_SECONDS
+        return not self.is_direct and since is not None and time.monotonic() - since > STALL_SECONDS
 
     def _run(self) -> None:
         while True:
@@ -76,12 +83,16 @@ class Forwarder:
                 self._writing_since = time.monotonic()
             # A borrower may have gone, and at the end the host too.
             for target in dict.fromkeys((self.target, 2)):
-                with contextlib.suppress(OSError):
+                try:
                     self._write(target, data)
+                except OSError as error:
+                    if self.is_direct and error.errno in (errno.EPIPE, errno.EIO):
+                        os._exit(0)  # as into `head`: the writer has to learn of it
 
     def _write(self, target: int, data: bytearray) -> None:
         while data:
             if sys.platform != "win32":  # the host may have made it non-blocking
                 select.select([], [target], [])
-            del data[: os.write(target, data[:4096])]
+            with contextlib.suppress(BlockingIOError):
+                del data[: os.write(target, data[:4096])]
             self._writing_since = time.monotonic()

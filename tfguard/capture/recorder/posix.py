@@ -2,8 +2,10 @@
 
 import array
 import contextlib
+import fcntl
 import os
 import select
+import signal
 import socket
 import struct
 import sys
@@ -15,6 +17,7 @@ from . import CHUNK
 assert sys.platform != "win32"
 
 _PIDFD_OPEN, _PIDFD_GET_INFO, _EXIT_BIT = 434, 0xC040FF0B, 8
+_SET_SIGNAL = 10  # F_SETSIG
 
 
 class Ends:
@@ -24,6 +27,14 @@ class Ends:
         self._pid = 0
         self._pidfd: Optional[int] = None
         os.set_blocking(0, False)
+        self._mirror = None
+        if os.isatty(0):
+            from .terminal import Mirror
+
+            self._mirror = Mirror()
+        if sys.platform == "linux":
+            _continue_on_input(0)
+            _continue_on_input(1)
 
     def has_output(self) -> bool:
         return bool(select.select([0], [], [], 0)[0])
@@ -34,6 +45,8 @@ class Ends:
             return os.read(0, CHUNK)
         except BlockingIOError:
             return None
+        except OSError:  # how a terminal says that nobody has it open any more
+            return b""
 
     def read_requests(self) -> bytes:
         data, ancillary, _, _ = self.control.recvmsg(CHUNK, socket.CMSG_SPACE(4))
@@ -43,6 +56,8 @@ class Ends:
     def wait(self, seconds: float, output: bool, control: bool) -> bool:
         """Also ends when the kernel does, if Linux can tell. Says whether a request is there."""
         watched = ([0] if output else []) + ([self.control.fileno()] if control else [])
+        if self._mirror:
+            seconds = min(seconds, self._mirror.step())
         if self._pidfd is not None:
             watched.append(self._pidfd)
         elif self._pid:  # a fork may keep the socket open beyond the kernel's death
@@ -54,7 +69,17 @@ class Ends:
 
     def kernel_is_alive(self) -> bool:
         """A closed pipe proves nothing, and an open one neither: forks keep it open."""
-        return os.getppid() == self._pid
+        if self._pidfd is not None:
+            return not select.select([self._pidfd], [], [], 0)[0]
+        try:
+            os.kill(self._pid, 0)
+        except ProcessLookupError:
+            return False
+        except PermissionError:  # it has changed its account
+            pass
+        # Linux says "zombie" once the main thread has ended, and others may still run.
+        fields = self._stat()
+        return not (fields and fields[0] == b"Z" and int(fields[17]) <= 1)
 
     def return_code(self) -> Optional[int]:
         """As in `subprocess`: negative for a signal. Ask once, as soon as the kernel is dead."""
@@ -66,16 +91,17 @@ class Ends:
 
     def _status_of_zombie(self) -> int:
         """0 says nothing: that is also what it reads while the process is being reaped."""
-        with contextlib.suppress(OSError, IndexError), open(
-            f"/proc/{self._pid}/stat", "rb"
-        ) as file:
-            return int(file.read().rpartition(b")")[2].split()[49])  # field 52
-        return 0
+        fields = self._stat()
+        return int(fields[49]) if len(fields) > 49 else 0
+
+    def _stat(self) -> List[bytes]:
+        """The fields of /proc/PID/stat from the third on."""
+        with contextlib.suppress(OSError), open(f"/proc/{self._pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()
+        return []
 
     def _status_from_pidfd(self) -> Optional[int]:
         """From Linux 6.15 on, it is there once the process has been reaped."""
-        import fcntl
-
         for _attempt in range(3):
             with contextlib.suppress(OSError, ValueError):
                 request = struct.pack("Q56x", _EXIT_BIT)
@@ -85,6 +111,14 @@ class Ends:
                     return int(status)
             time.sleep(0.002)
         return None
+
+
+def _continue_on_input(descriptor: int) -> None:
+    """Has Linux send SIGCONT at each write, so that a stopped recorder never blocks the writer."""
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(descriptor, _SET_SIGNAL, signal.SIGCONT)
+        fcntl.fcntl(descriptor, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
 
 
 def _open_pidfd(pid: int) -> Optional[int]:

@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import sys
+import time
 from typing import Any, Dict
 
 from . import CHUNK, PIPE_BYTES
@@ -19,6 +20,7 @@ else:
 
 BATCH_SECONDS = 0.002  # waking for each line would slow the writer down
 TICK_SECONDS = 3.0
+DYING_SECONDS = 30.0  # a large process takes a while to die
 
 
 class Recorder:
@@ -26,6 +28,7 @@ class Recorder:
         self._ends = Ends()
         self._ends.control.settimeout(2 * STALL_SECONDS)  # an interrupted kernel reads no reply
         self._output_open = self._control_open = True
+        self._dying_until = 0.0
         self._has_announced = False
         self._received = b""
         self._forwarder = Forwarder()
@@ -37,10 +40,13 @@ class Recorder:
             self._wait(TICK_SECONDS, for_output=False)
         if "pid" in self._notes:
             self._forwarder.gap_notice = self._notes["gap_notice"]
+            self._forwarder.is_direct = self._notes["is_direct"]
             self._watch()
         while self._output_open:  # children may outlive the kernel, and still write
             self._ends.wait(TICK_SECONDS, output=True, control=False)
             self._drain()
+            if self._forwarder.is_full:
+                self._flush()
         self._flush()
 
     def _watch(self) -> None:
@@ -68,7 +74,10 @@ class Recorder:
 
     def _step(self) -> None:
         # The closing of the socket may be the only sign that death is near.
-        dying = not self._control_open and not self._notes.get("goodbye")
+        dying = time.monotonic() < self._dying_until and not self._notes.get("goodbye")
+        if self._forwarder.is_full:
+            self._wait(BATCH_SECONDS * 10, for_output=False)
+            return
         if self._wait(BATCH_SECONDS if dying else TICK_SECONDS, self._output_open):
             return
         if 0 < self._drain() < CHUNK:
@@ -82,7 +91,8 @@ class Recorder:
             data = self._ends.read_requests()
         except ConnectionError:
             data = b""
-        self._control_open = bool(data)
+        if not data:
+            self._control_open, self._dying_until = False, time.monotonic() + DYING_SECONDS
         *lines, self._received = (self._received + data).split(b"\n")
         for line in lines:
             self._handle(json.loads(line.decode()))
@@ -113,6 +123,8 @@ class Recorder:
         if action == "note":
             self._notes.update(request)
             return
+        if self._forwarder.is_full:
+            self._flush()
         self._drain()
         self._flush()
         text = ""

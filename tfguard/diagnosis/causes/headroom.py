@@ -51,7 +51,7 @@ def _judge_headroom(case: Case) -> Optional[Verdict]:
         "A driver that is too old gives the same status. If it also fails with memory growth on "
         "an idle card, update the driver."
     )
-    growth = remedies.use_growth(case)
+    growth, held = remedies.use_growth(case), blame.other_library(case, found)
     return Verdict(
         summary.format(library=_library(case)),
         found.clues,
@@ -62,7 +62,7 @@ def _judge_headroom(case: Case) -> Optional[Verdict]:
             doubt if case.found(signs.HANDLE_NOT_INITIALIZED) else None,
         ],
         remedies=[
-            growth or _leave_more_room(case, found),
+            remedies.free_other_library(held) if held else growth or _leave_more_room(case, found),
             remedies.run_guarded(case),
             Remedy("close-programs", _("Close other programs that use the GPU")),
         ],

@@ -66,12 +66,16 @@ def _judge_out_of_memory(case: Case) -> Optional[Verdict]:
         )
     if case.facts and case.facts.policy.reason == "own-limit":
         details.append(_("The limit is the one that your own code set."))
-    total = (found.gpu and found.gpu.total_bytes) or 0
+    total, held = (found.gpu and found.gpu.total_bytes) or 0, blame.other_library(case, found)
+    summary = _("TensorFlow ran out of GPU memory: the model, batch or data does not fit.")
+    if held:
+        summary = _("TensorFlow ran out of GPU memory, and another library here holds much of it.")
     return Verdict(
-        _("TensorFlow ran out of GPU memory: the model, batch or data does not fit."),
+        summary,
         found.clues,
         details,
         [
+            remedies.free_other_library(held) if held else None,
             _use_less(case, found),
             remedies.release(case) if (found.in_use or 0) > 100 * MIB else None,
             remedies.use_another_gpu(case, found.gpu, max(found.need, total + GIB)),

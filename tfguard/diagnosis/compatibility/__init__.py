@@ -29,6 +29,7 @@ class Build:
     extra_takes_any_cudnn: bool = False
     pins: Tuple[str, ...] = ()
     is_verified: bool = True
+    not_searched: Tuple[str, ...] = ()
 
     def accepts_cudnn(self, loaded: Version) -> bool:
         """TensorFlow's own rule. The patch level never counts."""
@@ -70,6 +71,7 @@ def builds() -> Tuple[Build, ...]:
             extra_takes_any_cudnn=row["extra_takes_any_cudnn"] == "yes",
             pins=tuple(row["pins"].split()),
             is_verified=row["status"] == "verified",
+            not_searched=tuple(row["not_searched"].split()),
         )
         for row in rows("builds")
     )

@@ -35,6 +35,7 @@ class TensorFlow(Framework):
         self._seen = Progress()
         self._cards: Tuple[Allowance, ...] = ()
         self._has_set_variable = False
+        self._start: Optional[runtime.Call] = None
 
     def is_installed(self) -> bool:
         return "tensorflow" in sys.modules or importlib.util.find_spec("tensorflow") is not None
@@ -78,6 +79,9 @@ class TensorFlow(Framework):
             return Runtime(runtime.version())
         return Runtime(runtime.version(), runtime.is_built_with_cuda(), self._progress().device)
 
+    def has_listed_gpus(self) -> bool:
+        return self._progress().has_listed_gpus
+
     def has_chosen_a_device(self) -> bool:
         return self._progress().has_chosen_a_device
 
@@ -87,7 +91,7 @@ class TensorFlow(Framework):
             self._seen = replace(self._seen, asked_for=None)
 
     def message_of(self, error: BaseException) -> Optional[str]:
-        is_own = type(error).__module__.startswith("tensorflow")
+        is_own = str(type(error).__module__).startswith("tensorflow")
         return str(vars(error).get("_message") or "") if is_own else None
 
     def has_raised(self, log: str) -> bool:
@@ -101,10 +105,15 @@ class TensorFlow(Framework):
 
     def _progress(self) -> Progress:
         if self._seen.method is None:
-            return Progress()
+            return Progress(has_other_gpu=runtime.has_other_gpu())
         is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()[:1] in ("", "-")
+        seen, start = self._seen, self._start
+        # Before the context is looked for, or a start might end between the two.
+        is_starting = start is not None and start.is_under_way()
         return replace(
-            self._seen,
+            seen,
+            is_starting=is_starting,
+            has_other_gpu=runtime.has_other_gpu(),
             has_context=cuda.has_context(),
             found_gpu=runtime.found_a_gpu(),
             has_no_gpu_by_choice=is_hidden or runtime.is_cpu_package(),
@@ -114,7 +123,7 @@ class TensorFlow(Framework):
     def _edit(self, config: Any, eager: bool) -> Any:
         edited = config
         with contained():
-            wants_gpu = configs.allows_gpus(config)
+            wants_gpu, self._start = configs.allows_gpus(config), runtime.Call.current()
             self._seen = replace(self._seen, asked_for="gpu" if wants_gpu else "cpu")
             is_too_late = self.initial_status().state == "too-late"
             # A build without CUDA would never start it, and so neither may tfguard.
@@ -133,17 +142,17 @@ class TensorFlow(Framework):
         status = configs.apply(config, policy, self._cards, eager, os.environ, refused)
         if not first:
             first = replace(status, requested=policy, source=setting.source)
-            # Until this start is over, it must not look like a move to the CPU.
-            self._seen = replace(self._seen, first=first, asked_for=None)
+            self._seen = replace(self._seen, first=first)
             self._on_start()
-            self._seen = replace(self._seen, asked_for="gpu")
         return config
 
     def _measure(self, policy: MemoryPolicy) -> Tuple[Allowance, ...]:
+        had_context = cuda.has_context()  # which before this start can only be another library's
         devices, snapshot, cards = cuda.devices(), self._snapshot(), []
         for bus, total, capability in devices:
             reserve = functools.partial(configs.default_reserve, runtime.release(), capability)
-            cards.append(caps.allowance(policy, bus, total, snapshot.on_bus(bus), reserve))
+            gpu = snapshot.on_bus(bus)
+            cards.append(caps.allowance(policy, bus, total, gpu, reserve, had_context))
         return tuple(cards)
 
     def _export_growth(self, wanted: bool) -> None:

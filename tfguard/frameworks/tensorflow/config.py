@@ -49,7 +49,7 @@ def apply(
     if own_growth and policy.mode == "reserve":
         growing = replace(policy, mode="limit")
         return PolicyStatus("active", applied=growing, reason="own-growth", allowances=cards)
-    forced = not own_growth and policy.mode != "reserve"
+    forced = not own_growth and policy.mode != "reserve" and _has_pool(environment)
     return PolicyStatus("active", applied=policy, forced_growth=forced, allowances=cards)
 
 
@@ -64,9 +64,13 @@ def _overriding_choice(
         return "growth-refused"
     if policy.has_cap and environment.get("TF_DEVICE_MIN_SYS_MEMORY_IN_MB"):
         return "own-limit"
-    if policy.has_cap and environment.get("TF_GPU_ALLOCATOR", "").startswith("cuda_malloc"):
+    if policy.has_cap and not _has_pool(environment):
         return "other-allocator"
     return None
+
+
+def _has_pool(environment: Mapping[str, str]) -> bool:
+    return not environment.get("TF_GPU_ALLOCATOR", "").startswith("cuda_malloc")
 
 
 def _cards_in_use(config: Any, allowances: Sequence[Allowance]) -> Tuple[Allowance, ...]:

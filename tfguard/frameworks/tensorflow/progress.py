@@ -17,6 +17,8 @@ class Progress:
     # What the process shows now:
     has_context: bool = False  # a CUDA context, which may be another library's
     found_gpu: Optional[bool] = None  # None until TensorFlow 2 has listed its devices
+    is_starting: bool = False  # on some thread, which has yet to make its context
+    has_other_gpu: bool = False  # through DirectML, ROCm or Metal
     has_no_gpu_by_choice: bool = False
     growth_is_refused: bool = False  # by the environment
 
@@ -32,17 +34,24 @@ class Progress:
     def device(self) -> Optional[Placement]:
         if self.may_be_fixed:
             return "gpu"
+        if self.has_other_gpu:
+            return "other-gpu"
         if self.has_no_gpu_by_choice or (self.found_gpu is not False and self.asked_for == "cpu"):
             return "cpu-by-choice"
         failed = self.found_gpu is False or (self.found_gpu is None and self.asked_for)
-        return "cpu" if failed else None
+        return "cpu" if failed and not self.is_starting else None
+
+    @property
+    def has_listed_gpus(self) -> bool:
+        return self.asked_for is not None or self.found_gpu is not None
 
     @property
     def has_chosen_a_device(self) -> bool:
-        has_looked = self.asked_for is not None or self.found_gpu is not None
-        return self.device == "cpu" or (self.device == "gpu" and has_looked)
+        return self.device == "cpu" or (self.device == "gpu" and self.has_listed_gpus)
 
     def status(self, requested: MemoryPolicy) -> PolicyStatus:
+        if self.device == "other-gpu":
+            return PolicyStatus("unsupported", requested=requested, reason="other-gpu")
         if self.method == "environment" and self.growth_is_refused:
             status = PolicyStatus("overridden", reason="growth-refused")
         elif self.may_be_fixed:

@@ -1,11 +1,40 @@
 """Reads the state of an imported TensorFlow, without starting any part of it."""
 
 import functools
-import glob
+import importlib.util
 import os
 import re
 import sys
-from typing import Any, Optional, Tuple
+import threading
+from types import CodeType
+from typing import Any, FrozenSet, NamedTuple, Optional, Tuple
+
+_WITH_OTHER_GPU = {"directml", "directml_plugin", "rocm", "metal"}
+
+
+class Call(NamedTuple):
+    """A call from TensorFlow into one of tfguard's hooks."""
+
+    thread: int
+    function: Optional[CodeType]
+
+    @classmethod
+    def current(cls) -> "Call":
+        callers = _functions(threading.get_ident())
+        is_theirs = (f for f in callers if "tensorflow" + os.sep + "python" in f.co_filename)
+        return cls(threading.get_ident(), next(is_theirs, None))
+
+    def is_under_way(self) -> bool:
+        return self.function in _functions(self.thread)
+
+
+def _functions(thread: int) -> Tuple[CodeType, ...]:
+    """Those on a thread's stack, innermost first."""
+    found, frame = [], sys._current_frames().get(thread)
+    while frame:
+        found.append(frame.f_code)
+        frame = frame.f_back
+    return tuple(found)
 
 
 def version() -> Optional[str]:
@@ -18,14 +47,30 @@ def release() -> Tuple[int, int]:
 
 
 def is_built_with_cuda() -> bool:
-    return bool(sys.modules["tensorflow"].test.is_built_with_cuda())
+    test = getattr(sys.modules.get("tensorflow"), "test", None)
+    return test is not None and bool(test.is_built_with_cuda())
+
+
+def is_cpu_package() -> bool:
+    """Whether the user installed `tensorflow-cpu`, and so asked for no GPU."""
+    return "cpu" in _variants()
+
+
+def has_other_gpu() -> bool:
+    return bool(_variants() & _WITH_OTHER_GPU)
 
 
 @functools.lru_cache(maxsize=1)
-def is_cpu_package() -> bool:
-    """Whether the user installed `tensorflow-cpu`, and so asked for no GPU."""
-    site = os.path.dirname(os.path.dirname(sys.modules["tensorflow"].__file__ or ""))
-    return bool(glob.glob(os.path.join(glob.escape(site), "tensorflow_cpu-*")))
+def _variants() -> FrozenSet[str]:
+    """The NAME of each package `tensorflow-NAME` beside TensorFlow, which need not be imported."""
+    module = sys.modules.get("tensorflow")
+    spec = None if module else importlib.util.find_spec("tensorflow")
+    file = getattr(module, "__file__", None) or (spec and spec.origin)
+    try:
+        names = os.listdir(os.path.dirname(os.path.dirname(file))) if file else []
+    except OSError:
+        names = []
+    return frozenset(re.findall(r"^tensorflow_(\w+)-\d", "\n".join(names), re.MULTILINE))
 
 
 def eager_has_started() -> bool:

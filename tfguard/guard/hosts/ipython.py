@@ -66,7 +66,8 @@ class ShellEvents:
 
     def _pre_run_cell(self, callers: List[str], info: Any) -> None:
         if _depth(callers) <= 1:
-            self._old_error = id(_last_error())
+            if not self._activity.runs_a_cell_besides(threading.get_ident()):
+                self._old_error = id(_last_error())
             is_in_history = getattr(info, "store_history", True)
             self._events.cell_began.publish(cell_number(self._shell) + 1 if is_in_history else None)
 
@@ -79,16 +80,18 @@ class ShellEvents:
         finish(threading.get_ident(), False)
 
     def _post_run_cell(self, callers: List[str], result: Any) -> None:
-        error = getattr(result, "error_in_exec", None) or self._captured_error
+        others = self._activity.runs_a_cell_besides(threading.get_ident())
         # %run and Spyder's %runfile print a script's error, and let the cell succeed.
-        if error is None and id(_last_error()) != self._old_error:
-            error = _last_error()
-        self._old_error = id(_last_error())
+        printed = None if others or id(_last_error()) == self._old_error else _last_error()
+        errors = (getattr(result, "error_in_exec", None), self._captured_error, printed)
+        error = next((error for error in errors if error is not None), None)
+        if not others or error is not None:
+            self._old_error = id(_last_error())
         # Inside %%capture nothing would be seen, so the outer cell reports.
         is_captured = type(self._shell.display_pub).__name__ == "CapturingDisplayPublisher"
         self._captured_error = error if is_captured else None
         if not is_captured:
-            self._events.cell_ended.publish(CellEnd(error, is_nested=_depth(callers) > 0))
+            self._events.cell_ended.publish(CellEnd(error, _depth(callers) > 0, others))
 
     def _shutdown_begins(self, change: Any) -> None:
         if change["new"] and os.getpid() == self._pid:

@@ -28,16 +28,19 @@ class Terminal(Host):
     @contextlib.contextmanager
     def sharing_stderr(self, tap: "Tap") -> Iterator[None]:
         """wurlitzer, which Spyder 5 loads, points fd 2 at a pipe of its own for each cell."""
-        events = self._shell.events
+        events, for_this_cell = self._shell.events, contextlib.ExitStack()
 
         @contained()
         def after_cell() -> None:
+            for_this_cell.close()
             tap.restore(borrower_is_there=self._has_wurlitzer())
 
         @contained()
         def before_cell(info: Any = None) -> None:
             if self._has_wurlitzer():
                 tap.intercept()
+            elif (getattr(info, "raw_cell", None) or "").lstrip().startswith("!"):  # as in `!bash`
+                for_this_cell.enter_context(tap.real_terminal())
 
         events.register("pre_run_cell", before_cell)
         # First of all, since wurlitzer closes its pipe then, and the last bytes must be in it.

@@ -63,7 +63,7 @@ int driver_check_ordinal(int ordinal) {
 }
 
 size_t driver_total_bytes(int ordinal) {
-  return sim_card_bytes(cards[ordinal]) - sim_number("CUDA_HIDDEN_MB", 0) * MIB;
+  return sim_card_bytes(cards[ordinal]) - sim_driver_bytes();
 }
 
 /* Apart from the settings, the figures are those of a small Turing card. */
@@ -111,7 +111,8 @@ int cuDriverGetVersion(int *version) {
 
 int cuDeviceGetCount(int *count) {
   *count = device_count;
-  return init_pid ? driver_init() : CUDA_NOT_INITIALIZED;
+  return init_pid && !driver_init() ? SUCCESS
+                                    : CUDA_NOT_INITIALIZED; /* also after a failed start */
 }
 
 int cuDeviceGet(int *device, int ordinal) {

@@ -71,7 +71,7 @@ static void open_account(void) {
 }
 
 static uint64_t used(int card) {
-  uint64_t sum = sim_card_number("RESERVED_MB", card, 0) * MIB;
+  uint64_t sum = sim_card_number("RESERVED_MB", card, 0) * MIB + sim_driver_bytes();
   for (int i = 0; i < MAX_PROCESSES; i++) sum += accounts[i].bytes[card];
   return sum;
 }

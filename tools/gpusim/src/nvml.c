@@ -1,11 +1,19 @@
 /* libnvidia-ml: cards and their memory. Like the real one it ignores CUDA_VISIBLE_DEVICES. */
 #include "nvml.h"
 
-int nvmlInit_v2(void) { return sim_number("NVML_INIT_ERROR", SUCCESS); }
+#include <unistd.h>
+
+int nvmlInit_v2(void) {
+  sim_trace("nvmlInit");
+  return sim_number("NVML_INIT_ERROR", SUCCESS);
+}
 ALIAS(nvmlInit, nvmlInit_v2);
 ALIAS(nvmlInitWithFlags, nvmlInit_v2);
 
-int nvmlShutdown(void) { return SUCCESS; }
+int nvmlShutdown(void) {
+  sim_trace("nvmlShutdown");
+  return SUCCESS;
+}
 
 const char *nvmlErrorString(int code) {
   switch (code) {
@@ -96,6 +104,7 @@ struct memory {
 
 int nvmlDeviceGetMemoryInfo(Device device, struct memory *memory) {
   RETURN_IF_UNSUPPORTED();
+  while (sim_number("NVML_HANGS", false)) pause();
   if (device == MIG_PARENT) return NVML_NO_PERMISSION;
   memory->total = sim_card_bytes(card_of(device));
   memory->used = sim_used(card_of(device));
@@ -108,12 +117,19 @@ struct memory_v2 {
   uint64_t total, reserved, free, used;
 };
 
+#if VERSION >= 510
+/* The first form counts what the driver has reserved as used. This one, like nvidia-smi, does not.
+ */
 int nvmlDeviceGetMemoryInfo_v2(Device device, struct memory_v2 *out) {
   struct memory memory;
+  if (out->version != (sizeof *out | 2 << 24)) return NVML_INVALID_ARGUMENT;
   RETURN_IF_ERROR(nvmlDeviceGetMemoryInfo(device, &memory));
-  *out = (struct memory_v2){out->version, memory.total, 0, memory.free, memory.used};
+  uint64_t reserved = sim_driver_bytes();
+  *out =
+      (struct memory_v2){out->version, memory.total, reserved, memory.free, memory.used - reserved};
   return SUCCESS;
 }
+#endif
 
 /* The rest is what TensorFlow 2.22 itself asks: the link's speed and the NVLink count. */
 int nvmlDeviceGetCurrPcieLinkGeneration(Device device, unsigned *generation) {

@@ -14,6 +14,11 @@ static int list(Device device, unsigned *count, char *rows, size_t row_size) {
   uint64_t bytes[MAX_PROCESSES];
   unsigned room = *count;
   *count = sim_holders(card_of(device), pids, bytes);
+  /* A crowd of small processes that only NVML knows of, with the pids from 1 on. */
+  for (int pid = 1; pid <= sim_number("CROWD", 0) && *count < MAX_PROCESSES; pid++) {
+    pids[*count] = pid + card_of(device) * MAX_PROCESSES;
+    bytes[(*count)++] = MIB;
+  }
   if (*count > room) return NVML_INSUFFICIENT_SIZE;
   for (unsigned i = 0; i < *count; i++) {
     uint64_t *row = memset(rows + i * row_size, 0xff, row_size);

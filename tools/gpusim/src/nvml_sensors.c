@@ -112,7 +112,7 @@ int nvmlDeviceRegisterEvents(Device device, uint64_t types, struct event_set *se
   return SUCCESS;
 }
 
-int nvmlEventSetWait_v2(struct event_set *set, struct event *event, unsigned milliseconds) {
+int nvmlEventSetWait(struct event_set *set, struct event *event, unsigned milliseconds) {
   while (true) {
     for (int card = 0; card < MAX_CARDS; card++) {
       if (!set->registered[card]) continue;
@@ -127,3 +127,6 @@ int nvmlEventSetWait_v2(struct event_set *set, struct event *event, unsigned mil
     if (read(set->changes, changes, sizeof changes) < 0) return NVML_TIMEOUT;
   }
 }
+#if VERSION >= 450
+ALIAS(nvmlEventSetWait_v2, nvmlEventSetWait);
+#endif

@@ -37,6 +37,7 @@ void sim_card_uuid(int card, char *uuid, size_t room) {
 bool sim_is_mig(void) { return sim_number("MIG", false); }
 int sim_card_count(void) { return sim_number("COUNT", 1); }
 uint64_t sim_card_bytes(int card) { return sim_card_number("MEM_MB", card, 8192) * MIB; }
+uint64_t sim_driver_bytes(void) { return sim_number("CUDA_HIDDEN_MB", 0) * MIB; }
 int sim_card_bus(int card) { return sim_is_mig() ? 1 : card + 1; }
 int sim_capability_major(int card) { return sim_card_number("CC", card, 75) / 10; }
 int sim_capability_minor(int card) { return sim_card_number("CC", card, 75) % 10; }

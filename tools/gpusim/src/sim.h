@@ -44,6 +44,7 @@ long sim_card_number(const char *key, int card, long fallback);
 int sim_card_count(void);
 bool sim_is_mig(void);
 uint64_t sim_card_bytes(int card);
+uint64_t sim_driver_bytes(void);
 void sim_card_name(int card, char *name, size_t room);
 void sim_card_uuid(int card, char *uuid, size_t room);
 int sim_card_bus(int card);

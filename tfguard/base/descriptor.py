@@ -1,0 +1,37 @@
+"""A file descriptor of tfguard's, in a process whose code may close any descriptor."""
+
+import contextlib
+import errno
+import os
+from typing import Optional, Tuple
+
+
+class Descriptor:
+    """After `os.closerange` its number may be a file of the user's, so each use checks first."""
+
+    def __init__(self, number: int) -> None:
+        self._number, self._file = number, _file_behind(number)
+
+    @property
+    def is_open(self) -> bool:
+        if self._file is not None and self._file != _file_behind(self._number):
+            self._file = None
+        return self._file is not None
+
+    def fileno(self) -> int:
+        if not self.is_open:
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+        return self._number
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            number, self._file = self.fileno(), None
+            os.close(number)
+
+
+def _file_behind(number: int) -> Optional[Tuple[int, int]]:
+    try:
+        found = os.fstat(number)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
