@@ -95,6 +95,12 @@ def test_the_finding_shows_the_card_as_it_was_before_the_death(simulate):
     assert "7.6 GiB big.ipynb" in finding(kernel.must("%load_ext tfguard"))
 
 
+def test_a_death_before_the_recorder_has_started_is_reported_too(machine):
+    kernel = machine.preloaded_kernel(TF_1_8)
+    assert kernel.run("import os\n%load_ext tfguard\nos.abort()").died
+    wait_for(lambda: state_files(machine, "crash-*.json"))
+
+
 def test_report_a_with_the_policy_off(simulate):
     kernel = guarded(simulate(**REPORT_A), TF_1_8, "%tfguard memory off")
     cell = die(kernel, "conv()")

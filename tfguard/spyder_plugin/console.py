@@ -21,7 +21,8 @@ from tfguard.model.findings import Finding
 _QUESTION = """(lambda load: (lambda guard: load("json").dumps({
     "pid": load("os").getpid(), "python": load("sys").executable,
     "host": load("socket").gethostname(),
-    "installed": load("importlib.util").util.find_spec("tfguard") is not None,
+    "installed": (lambda spec: spec is not None and spec.has_location)(
+        load("importlib.util").util.find_spec("tfguard")),
     **(guard.host.meet_plugin() if guard and guard.is_running else {}),
 }))(load("IPython").get_ipython().__dict__.get("_tfguard")))(__import__)"""
 

@@ -1,9 +1,11 @@
-"""Imports TensorFlow once, and forks a kernel for each connection. It runs on Python 3.6 too.
+"""Imports TensorFlow and tfguard once, and forks a kernel for each connection. Also on Python 3.6.
 
 Its standard input is the listening socket. It ends with the process whose pid is its argument.
 """
 
+import contextlib
 import gc
+import importlib
 import json
 import os
 import select
@@ -57,6 +59,10 @@ def be_the_kernel(request):
 
 
 tf.keras.layers  # noqa: B018 (some releases import it only now)
+for name in ("commands.line", "guard.watcher", "capture.link", "render.html", "widgets.manager"):
+    with contextlib.suppress(ModuleNotFoundError):  # a stack may lack ipywidgets
+        importlib.import_module("tfguard." + name)
+importlib.import_module("tfguard.commands.table").commands()
 getattr(gc, "freeze", gc.collect)()
 with wait_for_a_connection(sys.argv[1]) as client:
     request, pid = json.loads(client.readline()), os.fork()

@@ -1,3 +1,4 @@
+import contextlib
 import importlib
 import os
 import signal
@@ -16,5 +17,6 @@ try:
 except (OSError, RuntimeError):  # no more processes or threads, which the watchdog will say
     os._exit(1)
 if sys.platform != "win32":
-    os.write(int(sys.argv[1]), b"%d" % os.getpid())
+    with contextlib.suppress(BrokenPipeError):  # the kernel has died already, which is news
+        os.write(int(sys.argv[1]), b"%d" % os.getpid())
 recorder.run()
