@@ -48,7 +48,7 @@ def test_a_failure_gets_its_cause(simulate, stack, failure):
     assert finding(cell).startswith(f"tfguard[{cause}]")
 
 
-@on(TF_2_10, extended=[TF_2_22])
+@on(TF_2_10, TF_2_22)
 def test_it_owns_up_when_growth_has_split_the_pool(machine, stack):
     code = "first = block(2100); second = block(3000)"
     kernel = stock(machine, stack)

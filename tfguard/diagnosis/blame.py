@@ -108,8 +108,7 @@ def _own_doing(case: Case, found: Shortage, busy: bool) -> Optional[str]:
     allowance, limit = found.allowance, found.limit or 0
     capped = bool(allowance and allowance.limit_bytes and not allowance.is_clamped)
     others_grew = allowance and (found.others_bytes or 0) > (allowance.taken_bytes or 0) + 256 * MIB
-    # If the driver refused, the pool was still below its limit, and the card itself was full.
-    if (case.found(signs.DRIVER_REFUSED) or (busy and others_grew)) and found.need <= limit:
+    if _card_was_full(case, found) or (busy and others_grew and found.need <= limit):
         return None
     # Close to the limit any pool is fragmented, so there growth is not to blame.
     if case.facts.policy.forced_growth and found.in_use is not None and found.need <= 0.9 * limit:
@@ -117,6 +116,13 @@ def _own_doing(case: Case, found: Shortage, busy: bool) -> Optional[str]:
     if capped and allowance and found.need <= allowance.room_bytes:
         return "limit-reached"
     return None
+
+
+def _card_was_full(case: Case, found: Shortage) -> bool:
+    """A refusal alone does not show it: TensorFlow 2.22 asks for more than its limit first."""
+    pool = case.number("pool", signs.POOL_SIZE) or found.in_use or 0
+    could_grow = pool + (found.request or 0) <= (found.limit or 0)
+    return could_grow and bool(case.found(signs.DRIVER_REFUSED))
 
 
 def _is_busy(case: Case, found: Shortage) -> bool:
