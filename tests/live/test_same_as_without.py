@@ -85,6 +85,27 @@ def test_a_slow_reader_loses_nothing_and_a_closed_one_ends_the_script(machine, w
     assert same(machine, way, code, f'set -o pipefail; "$@" 2>&1 | ({reader})')["status"] == 7
 
 
+def test_a_reader_that_pauses_at_the_end_loses_nothing_however_many_notes_come(machine):
+    code = """
+    import atexit, threading
+    def leave_notes():  # as the flight recorder does in a pause of minutes
+        while "tfguard" in sys.modules and not os.path.exists("out/full"):
+            if os.path.exists("out/ending"):
+                for _ in range(100):
+                    time.sleep(0.005), tap.note(filler="x" * 20000)
+                break
+        open("out/full", "w").close()
+    if "tfguard" in sys.modules:
+        import gc
+        (tap,) = [each for each in gc.get_objects() if type(each).__name__ == "Tap"]
+    threading.Thread(target=leave_notes, daemon=True).start()
+    atexit.register(lambda: open("out/ending", "w").close())
+    os.write(1, b"0123456789abcde\\n" * 8192)
+    """
+    reader = "until [ -e out/full ]; do sleep 0.1; done; wc -l"
+    assert same(machine, PROTECT, code, f'"$@" 2>&1 | ({reader})')["out"] == "8192\n"
+
+
 def test_waiting_until_no_child_is_left_ends(machine):
     code = """
     child = os.fork() or os._exit(0)
@@ -172,6 +193,15 @@ def test_a_signal_reaches_whom_it_was_sent_to_once(machine, way, send, number, r
     assert process.stdout.readline() == "script got it\n"
     process.stdin.close()
     assert (process.stdout.read(), process.wait()) == ("0\n", 0)
+
+
+@pytest.mark.parametrize("way", [PLAIN, RUN])
+def test_a_script_that_makes_a_group_of_its_own_still_gets_its_jobs_signal(machine, way):
+    code = "os.setpgrp(); print(flush=True); input()"
+    process = machine.start(TF_1_8, *arguments(machine, way, code), process_group=0)
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGTERM)
+    assert process.wait(PATIENCE) == -signal.SIGTERM
 
 
 @pytest.mark.parametrize("way", [PLAIN, RUN])

@@ -85,6 +85,16 @@ def test_a_finding_is_not_taken_for_the_next_cells_log(simulate):
     assert "tfguard" not in type_in(terminal, "1 + 1")
 
 
+def test_what_is_typed_or_printed_is_neither_diagnosed_nor_stored(machine):
+    (machine.folder / "old.log").write_text(logs.log(logs.HANDLE))
+    terminal = ipython(machine, TF_1_8)
+    type_in(terminal, "%load_ext tfguard", "%run -i cells.py")
+    assert "tfguard[" not in type_in(terminal, "print(open('old.log').read(), 'secret')")
+    terminal.sendline("os.write(2, b'F a.cc:1] Check failed: x'); os.abort()")
+    (record,) = wait_for(lambda: list(machine.home.glob("state/*/crash-*.json")))
+    assert "secret" not in record.read_text()
+
+
 def test_it_stays_a_terminal_and_a_shell_inside_it_has_its_prompt_and_its_jobs(machine):
     terminal = ipython(machine, TF_1_8)
     type_in(terminal, "%load_ext tfguard", "%run -i cells.py")

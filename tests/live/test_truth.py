@@ -94,6 +94,39 @@ def test_a_neighbour_whose_size_is_withheld_is_not_taken_for_growth(simulate, hi
     assert kernel.run("block(2000)").causes == ["gpu-busy"]
 
 
+def test_a_small_neighbour_does_not_excuse_growth(simulate):
+    machine = simulate(wddm=1)
+    kernel = guarded(machine, TF_1_8)
+    kernel.must("for mib in (1000, 2000): run(tf.reduce_sum(uniform([mib, 512, 512])))")
+    guarded(machine, TF_1_8).must("block(400)")
+    cell = kernel.run("run(tf.reduce_sum(uniform([4000, 512, 512])))")
+    assert cell.causes == ["growth-fragmentation"]
+
+
+def test_tensorflows_own_libraries_are_not_another_library(simulate):
+    kernel = guarded(simulate(mem_mb=4096, cublas_mb=600, cudnn_mb=600), TF_2_10)
+    cell = kernel.run(TRAIN + "; block(5000)")
+    assert (cell.causes, "another library" in finding(cell)) == (["gpu-out-of-memory"], False)
+
+
+def test_a_neighbour_that_came_after_a_script_had_started_is_named(machine):
+    (machine.folder / "job.py").write_text(
+        IMPORT + "block(1); print(flush=True); input(); block(3000)"
+    )
+    script = machine.start(TF_1_8, "-m", "tfguard", "run", "job.py")
+    script.stdout.readline()
+    stock(machine, TF_1_8).must("block(1)")
+    assert "tfguard[gpu-busy]" in script.communicate("\n")[1]
+
+
+def test_a_card_is_chosen_by_number_when_the_driver_hangs(simulate):
+    code = (
+        "import os, tfguard.guard.sampler as sampler, tfguard; sampler.DEADLINE_SECONDS = 0.2\n"
+        "tfguard.protect(gpu=1); print(os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
+    assert simulate(count=2, nvml_hangs=1).run(TF_1_8, "-c", code).stdout == "1\n"
+
+
 def test_an_allocator_without_a_pool_is_never_blamed_on_growth(machine):
     kernel = guarded(machine, TF_2_22, TF_GPU_ALLOCATOR="cuda_malloc")
     kernel.must("kept = block(100)")

@@ -89,6 +89,13 @@ def notebook_file(path, outputs, after="]}]}"):
 STREAM = json.dumps({"output_type": "stream", "text": [logs.log(logs.HANDLE)]})
 
 
+def test_a_notebook_may_hold_numbers_that_json_lacks(tmp_path):
+    outputs = [{"data": {"application/json": [float("nan"), -float("inf")]}}]
+    notebook = {"cells": [{"outputs": outputs, "source": logs.HANDLE}]}
+    (tmp_path / "a.ipynb").write_text(json.dumps(notebook))
+    assert causes(tfguard("diagnose", tmp_path / "a.ipynb", "--json")) == []
+
+
 def test_a_large_notebook_is_never_held_whole(tmp_path):
     picture = json.dumps({"data": {"image/png": "iVBOR" * 8_000_000}})
     progress = json.dumps({"text": ["loss: 0.5 " * 400 + "\n"] * 5000})

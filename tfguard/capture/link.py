@@ -17,16 +17,20 @@ class RecorderLink:
     """Points fd 2 at a new recorder, which passes everything on to where fd 2 went before.
 
     If `is_direct`, the user reads fd 2 itself, and not through a notebook. Then a terminal stays
-    one, nothing is ever dropped, and an fd 1 that led to the same place comes along, in order.
+    one, and nothing is ever dropped. `with_stdout`, an fd 1 that led to the same place comes along,
+    which keeps the order of the two.
     """
 
-    def __init__(self, notes: Dict[str, Any], keep_open: Sequence[int], is_direct: bool) -> None:
+    def __init__(
+        self, notes: Dict[str, Any], keep_open: Sequence[int], is_direct: bool, with_stdout: bool
+    ) -> None:
         self._pid = os.getpid()
         self._switching = threading.Lock()
         self._closed = False
         self._has_answered = False
         is_posix = is_direct and sys.platform != "win32"
-        self._streams = (1, 2) if is_posix and stderr.identify(1) == stderr.identify() else (2,)
+        is_shared = is_posix and with_stdout and stderr.identify(1) == stderr.identify()
+        self._streams = (1, 2) if is_shared else (2,)
         self.is_terminal = is_posix and os.isatty(2)
         self._process, control, reader, writer = launch.start_recorder(keep_open, self.is_terminal)
         self._channel = Channel(control)

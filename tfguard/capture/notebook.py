@@ -14,6 +14,8 @@ _OUTPUT = ["cells", "", "outputs", ""]  # "" stands for any item of a list
 # What follows each field's text. Not the traceback, which quotes source too.
 _ENDINGS = {("text",): "", ("data", "text/plain"): "", ("ename",): ": ", ("evalue",): "\n"}
 _NOT_BASE64 = re.compile(r"[^A-Za-z0-9+/]")
+# Python writes these into JSON, which has no such numbers.
+_NOT_A_NUMBER = re.compile(r"(?:NaN|Infinity)(?=\s*[,\]}])")
 
 
 class _Source:
@@ -29,7 +31,8 @@ class _Source:
             if _NOT_BASE64.search(piece) or 0 < len(piece) < 1 << 16:
                 keeps_all = not self.is_notebook and sum(map(len, self.kept)) < _MOST_KEPT
                 self.kept = [*(self.kept if keeps_all else self.kept[-1:]), piece]
-                return piece.lstrip("\ufeff").replace("\x1b", "\\u001b").encode("utf-8", "replace")
+                text = _NOT_A_NUMBER.sub("0", piece.lstrip("\ufeff"))
+                return text.replace("\x1b", "\\u001b").encode("utf-8", "replace")
         return b""
 
 

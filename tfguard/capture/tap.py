@@ -18,11 +18,16 @@ _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspat
 
 
 class Tap:
-    """`host_stderr` is what fd 2 is when nobody has borrowed it. For `is_direct`, see the link."""
+    """`host_stderr` is what fd 2 is when nobody has borrowed it. For the flags, see the link."""
 
     def __init__(
-        self, host_stderr: stderr.Identity, is_direct: bool, keep_open: Sequence[int] = ()
+        self,
+        host_stderr: stderr.Identity,
+        is_direct: bool,
+        with_stdout: bool,
+        keep_open: Sequence[int] = (),
     ) -> None:
+        self._with_stdout = with_stdout
         self._host_stderr, self._is_direct, self._keep_open = host_stderr, is_direct, keep_open
         self._link: Optional[RecorderLink] = None
         self._waiting: Optional[RecorderLink] = None  # for a borrower to give fd 2 back
@@ -66,7 +71,9 @@ class Tap:
         from tfguard.capture.link import RecorderLink, warn_not_watched
 
         try:
-            self._link = RecorderLink(self._notes, self._keep_open, self._is_direct)
+            self._link = RecorderLink(
+                self._notes, self._keep_open, self._is_direct, self._with_stdout
+            )
         except (OSError, RuntimeError):
             self._failures += 1
             warn_not_watched()

@@ -13,6 +13,7 @@ from tfguard.model.states import Failure
 
 _ELEMENT_BYTES = {"float": 4, "double": 8, "half": 2, "bfloat16": 2, "bool": 1, "int8": 1}
 _ELEMENT_BYTES.update(uint8=1, int32=4, int64=8, complex64=8, complex128=16)
+_OWN_OVERHEAD = 1536 * MIB  # the most that TensorFlow's context, cuBLAS and cuDNN are known to take
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,10 @@ def other_library(case: Case, found: Shortage) -> Optional[int]:
     """What this process holds outside TensorFlow, if that is a good part of the card."""
     gpu, pool = found.gpu, case.number("pool", signs.POOL_SIZE)
     held = found.allowance.library_bytes if found.allowance else None
-    if gpu and gpu.own_bytes and pool is not None and case.in_live_kernel:
-        held = max(held or 0, gpu.own_bytes - pool)
+    # The user's own limits may make several pools on one card.
+    has_one_pool = case.facts is not None and case.facts.policy.reason != "own-limit"
+    if gpu and gpu.own_bytes and pool is not None and case.in_live_kernel and has_one_pool:
+        held = max(held or 0, gpu.own_bytes - pool - _OWN_OVERHEAD)
     return held if held and gpu and held >= 0.3 * (gpu.total_bytes or 0) else None
 
 
@@ -120,9 +123,11 @@ def _own_doing(case: Case, found: Shortage, busy: bool) -> Optional[str]:
 
 def _card_was_full(case: Case, found: Shortage) -> bool:
     """A refusal alone does not show it: TensorFlow 2.22 asks for more than its limit first."""
-    pool = case.number("pool", signs.POOL_SIZE) or found.in_use or 0
-    could_grow = pool + (found.request or 0) <= (found.limit or 0)
-    return could_grow and bool(case.found(signs.DRIVER_REFUSED))
+    outside = (found.others_bytes or 0) + (other_library(case, found) or 0)
+    left = ((found.gpu and found.gpu.total_bytes) or 0) - outside - _OWN_OVERHEAD
+    is_short = outside > 0 and left < found.need <= (found.limit or 0)
+    has_grown = outside > ((found.allowance and found.allowance.taken_bytes) or 0) + 256 * MIB
+    return is_short and has_grown and bool(case.found(signs.DRIVER_REFUSED))
 
 
 def _is_busy(case: Case, found: Shortage) -> bool:
@@ -168,9 +173,13 @@ def _held_by_others(
     figures = [allowance.taken_bytes if allowance else None]
     if gpu and gpu.used_bytes is not None and gpu.own_bytes is not None:
         figures.append(gpu.used_bytes - gpu.own_bytes)
+    elif gpu and case.facts and case.facts.has_exited:
+        figures.append(gpu.used_bytes)
     elif gpu and gpu.used_bytes is not None and _has_company(gpu):
-        # The driver withholds the sizes, but TensorFlow's log has that of its pool.
-        pool = case.number("pool", signs.POOL_SIZE) or case.number("in_use", signs.POOL_STATISTICS)
+        # The driver withholds the sizes, but TensorFlow's log has that of its pool. Older logs have
+        # only the peak of its use, and a growing pool is at most about twice that.
+        peak = case.number("peak", signs.POOL_PEAK)
+        pool = case.number("pool", signs.POOL_SIZE) or (None if peak is None else 2 * peak)
         is_short = case.found(signs.DRIVER_REFUSED) and pool is not None
         figures.append(gpu.used_bytes - (pool or 0) if is_short else None)
     return max((figure for figure in figures if figure is not None), default=None)

@@ -133,6 +133,7 @@ WHOLE_ARRAY = Sign(
     "in order to run GatherV2",  # which picks a few rows, but from a copy of them all
 )
 POOL_STATISTICS = Sign("Limit: {limit:size} InUse: {in_use:size} MaxInUse")
+POOL_PEAK = Sign("MaxInUse: {peak:size} NumAllocs")
 POOL_SIZE = Sign("total_region_allocated_bytes_: {pool:int}", "Total bytes in pool: {pool:int}")
 
 HOST_ALLOCATION_FAILED = Sign(

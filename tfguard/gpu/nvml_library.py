@@ -80,7 +80,6 @@ def sizes_by_pid(kind: str, device: Optional[c_void_p]) -> Optional[Dict[int, Op
     }
 
 
-@functools.lru_cache(maxsize=1)
 def _library() -> Optional[ctypes.CDLL]:
     paths = ["libnvidia-ml.so.1"]
     if sys.platform == "win32":
@@ -90,5 +89,9 @@ def _library() -> Optional[ctypes.CDLL]:
         paths = [os.path.join(folder, "nvml.dll") for folder in folders]
     for path in paths:
         with contextlib.suppress(OSError):
-            return ctypes.CDLL(path)
+            return _load(path)
     return None
+
+
+# A failure raises and so is not kept: the driver may yet be installed.
+_load = functools.lru_cache(maxsize=1)(ctypes.CDLL)

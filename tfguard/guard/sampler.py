@@ -85,8 +85,9 @@ class Sampler:
         while True:
             for listeners in iter(self._wait_for_work, None):
                 self._take_one(listeners)
-            with contained():
-                self._rest()
+            if not self._given_up_on:  # a driver that is slow to start would be so again
+                with contained():
+                    self._rest()
             with self._changed:
                 if not self._is_wanted():
                     self._has_thread = False

@@ -43,7 +43,7 @@ class GpuSelector:
 
     def check(self, choice: GpuChoice) -> None:
         """Raises UserError for a choice that cannot be had."""
-        if choice.mode in ("auto", "listed"):
+        if choice.mode in ("auto", "listed") and self._driver_answers():
             self._candidates(choice)
 
     def select(self, choice: GpuChoice) -> None:
@@ -52,11 +52,18 @@ class GpuSelector:
             return
         self._inherited = self._allowed()
         self._claim.release()
-        if choice.mode in ("auto", "listed"):
+        if choice.mode in ("auto", "listed") and not self._driver_answers():
+            if choice.mode == "auto" or self._inherited is not None:
+                self._refused = choice
+                warn_once(_("The gpu setting is ignored, since the driver does not answer."))
+                return
+            os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # which is nvidia-smi's
+            value: Optional[str] = str(choice)
+        elif choice.mode in ("auto", "listed"):
             gpus = self._candidates(choice)
             gpus = [self._claim.take(gpus)] if choice.mode == "auto" else gpus
             # UUIDs, since CUDA's numbers need not be nvidia-smi's.
-            value: Optional[str] = ",".join(str(gpu.uuid) for gpu in gpus)
+            value = ",".join(str(gpu.uuid) for gpu in gpus)
         else:
             value = "-1" if choice.mode == "none" else self._inherited
         if value is None:
@@ -95,6 +102,9 @@ class GpuSelector:
 
     def examples(self) -> List[str]:
         return ["auto", *(str(gpu.index) for gpu in self.allowed_gpus()), "all", "none", "reset"]
+
+    def _driver_answers(self) -> bool:
+        return self._sampler.snapshot().problem != "unreadable"
 
     def _user_changed_it(self) -> bool:
         return os.environ.get(VARIABLE) != self._expected

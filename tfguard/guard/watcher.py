@@ -36,7 +36,8 @@ class Watcher:
         self._cells = {threading.get_ident(): host.current_cell()}  # by shell, oldest first
         address = host.address_after_death()
         keep_open = [address["stderr"]] if address.get("stderr") else []
-        self.tap = Tap(host_stderr, not host.is_kernel, keep_open)
+        # IPython's stdout shows what the user types, which must never reach a crash record.
+        self.tap = Tap(host_stderr, not host.is_kernel, host.is_script, keep_open)
         self.tap.note(
             on_death="tfguard.guard.postmortem",
             address=address,  # it holds the connection key, and so travels only by socket

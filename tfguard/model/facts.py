@@ -27,6 +27,7 @@ class Facts:
     platform: str = "linux"
     in_script: bool = False
     tdr: Optional[Tdr] = None
+    has_exited: bool = False  # before the snapshot was taken
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class _Watch:
             warn_once(_("No temporary folder is writable, so findings will know less. Set TMPDIR."))
         host_stderr = stderr.provide()
         if host_stderr:
-            self._tap = Tap(host_stderr, is_direct=True)
+            self._tap = Tap(host_stderr, is_direct=True, with_stdout=True)
             self._tap.note(goodbye=True)  # the recorder need not report this process's own end
             self._tap.listen()
         self._flight.start(at_once=False)
@@ -110,4 +110,5 @@ class _Watch:
         known = filter(None, (Folder(self.folder).read(name, Facts) for name in self._names()))
         # The first process that used a GPU speaks for the run.
         inner = max(known, key=lambda facts: bool(facts.policy.allowances), default=Facts())
-        return dataclasses.replace(self._flight.facts(), policy=inner.policy, runtime=inner.runtime)
+        now = self._flight.facts()
+        return dataclasses.replace(now, policy=inner.policy, runtime=inner.runtime, has_exited=True)

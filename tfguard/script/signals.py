@@ -64,8 +64,10 @@ class Relay:
     def pass_on(self, child: "subprocess.Popen[bytes]") -> None:
         while self._received:
             number = self._received.popleft()
-            if not self._has_reached_the_script(number):
-                with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError):
+                # A script that has left the group is no longer where the witness is.
+                has_left = sys.platform != "win32" and os.getpgid(child.pid) != os.getpgrp()
+                if not self._has_reached_the_script(number) or has_left:
                     child.send_signal(number)
 
     def close(self) -> None:

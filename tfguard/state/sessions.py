@@ -5,6 +5,7 @@ It is written again as each cell begins and ends, so its age is how long the ker
 
 import dataclasses
 import os
+import threading
 import time
 from dataclasses import dataclass
 from typing import Callable, Optional
@@ -39,25 +40,28 @@ class SessionFile:
     def __init__(self, folder: Folder, pid: int, session: Session) -> None:
         self._folder, self._name, self._session = folder, f"session-{pid}", session
         self._is_busy = session.busy
+        self._writing = threading.RLock()  # any thread may be the one that starts the GPU
         self._encode()
         written = folder.write(self._name, session)
         self._descriptor = folder.hold_open(self._name) if written else None
 
     def note_gpu(self) -> None:
-        self._session = dataclasses.replace(self._session, uses_gpu=True)
-        self._encode()
-        self.mark(self._is_busy)
+        with self._writing:
+            self._session = dataclasses.replace(self._session, uses_gpu=True)
+            self._encode()
+            self.mark(self._is_busy)
 
     def mark(self, is_busy: bool) -> None:
-        self._is_busy = is_busy
-        if self._descriptor is None:
-            return
-        try:
-            number = self._descriptor.fileno()
-            os.lseek(number, 0, os.SEEK_SET)
-            os.write(number, self._texts[is_busy])
-        except OSError:  # better no file than one that invites others to stop a busy kernel
-            self.remove()
+        with self._writing:
+            self._is_busy = is_busy
+            if self._descriptor is None:
+                return
+            try:
+                number = self._descriptor.fileno()
+                os.lseek(number, 0, os.SEEK_SET)
+                os.write(number, self._texts[is_busy])
+            except OSError:  # better no file than one that invites others to stop a busy kernel
+                self.remove()
 
     def remove(self) -> None:
         descriptor, self._descriptor = self._descriptor, None

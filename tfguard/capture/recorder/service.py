@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import time
-from typing import Any, Dict
+from typing import Any, Dict, List
 
 from . import CHUNK, PIPE_BYTES
 from .forwarder import STALL_SECONDS, Forwarder
@@ -31,6 +31,7 @@ class Recorder:
         self._dying_until = 0.0
         self._has_announced = False
         self._received = b""
+        self._questions: List[Dict[str, Any]] = []
         self._forwarder = Forwarder()
         self._whole, self._recent = Journal(), Journal()
         self._notes: Dict[str, Any] = {}
@@ -85,6 +86,12 @@ class Recorder:
 
     def _wait(self, seconds: float, for_output: bool) -> bool:
         """Serves any request that comes meanwhile, and says whether one did."""
+        has_received = self._receive(0 if self._questions else seconds, for_output)
+        while self._questions:
+            self._answer(self._questions.pop(0))
+        return has_received
+
+    def _receive(self, seconds: float, for_output: bool) -> bool:
         if not self._ends.wait(seconds, for_output, self._control_open):
             return False
         try:
@@ -94,8 +101,11 @@ class Recorder:
         if not data:
             self._control_open, self._dying_until = False, time.monotonic() + DYING_SECONDS
         *lines, self._received = (self._received + data).split(b"\n")
-        for line in lines:
-            self._handle(json.loads(line.decode()))
+        for request in (json.loads(line.decode()) for line in lines):
+            if request["do"] == "note":
+                self._notes.update(request)
+            else:
+                self._questions.append(request)
         return True
 
     def _drain(self) -> int:
@@ -118,11 +128,8 @@ class Recorder:
             self._forwarder.put(data)
         return total
 
-    def _handle(self, request: Dict[str, Any]) -> None:
-        action = request.pop("do")
-        if action == "note":
-            self._notes.update(request)
-            return
+    def _answer(self, request: Dict[str, Any]) -> None:
+        action = request["do"]
         if self._forwarder.is_full:
             self._flush()
         self._drain()
@@ -143,6 +150,9 @@ class Recorder:
     def _flush(self) -> None:
         for _ in self._forwarder.flushing():
             self._reply({"id": None})  # still alive
+            # Notes go on coming, and a kernel that cannot send one takes the recorder for stuck.
+            while self._control_open and self._receive(0, for_output=False):
+                pass
 
     def _reply(self, reply: Dict[str, Any]) -> None:
         with contextlib.suppress(OSError):

@@ -132,6 +132,11 @@ def _busy_summary(case: Case, found: blame.Shortage) -> str:
     if found.failure in ("handle", "consequence"):
         summary = _("{library} could not start, because other processes hold the GPU's memory.")
         return summary.format(library=_library(case))
+    if found.failure == "pool" and found.gpu and not found.gpu.holders:
+        return _(
+            "TensorFlow ran out of GPU memory, because another process, or another library in "
+            "this one, holds much of it. The driver does not say which."
+        )
     if found.failure == "pool":
         return _("TensorFlow ran out of GPU memory, because other processes hold much of it.")
     return _("The driver refused TensorFlow memory. Other processes probably hold the GPU.")

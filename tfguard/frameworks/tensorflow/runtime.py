@@ -60,14 +60,20 @@ def has_other_gpu() -> bool:
     return bool(_variants() & _WITH_OTHER_GPU)
 
 
-@functools.lru_cache(maxsize=1)
 def _variants() -> FrozenSet[str]:
     """The NAME of each package `tensorflow-NAME` beside TensorFlow, which need not be imported."""
     module = sys.modules.get("tensorflow")
     spec = None if module else importlib.util.find_spec("tensorflow")
     file = getattr(module, "__file__", None) or (spec and spec.origin)
+    # Until the import, packages may still be installed.
+    read = _variants_beside if module else _variants_beside.__wrapped__
+    return read(file) if file else frozenset()
+
+
+@functools.lru_cache(maxsize=1)
+def _variants_beside(file: str) -> FrozenSet[str]:
     try:
-        names = os.listdir(os.path.dirname(os.path.dirname(file))) if file else []
+        names = os.listdir(os.path.dirname(os.path.dirname(file)))
     except OSError:
         names = []
     return frozenset(re.findall(r"^tensorflow_(\w+)-\d", "\n".join(names), re.MULTILINE))

@@ -55,7 +55,7 @@ class ShellEvents:
 
     def _pre_execute(self, callers: List[str], nothing: None) -> None:
         thread = threading.get_ident()
-        if _depth(callers):
+        if "run_cell" in callers or "run_cell_async" in callers:
             self._activity.set_cell(thread, True)
         elif _is_for_a_widget(callers):
             from tornado.ioloop import IOLoop
@@ -65,7 +65,7 @@ class ShellEvents:
             IOLoop.current().add_callback(self._activity.set_callback, thread, False)
 
     def _pre_run_cell(self, callers: List[str], info: Any) -> None:
-        if _depth(callers) <= 1:
+        if not _depth(callers):
             if not self._activity.runs_a_cell_besides(threading.get_ident()):
                 self._old_error = id(_last_error())
             is_in_history = getattr(info, "store_history", True)
@@ -114,8 +114,8 @@ def _callers() -> List[str]:
 
 
 def _depth(callers: List[str]) -> int:
-    """`%run other.ipynb` and `%%capture` run cells inside a cell."""
-    return callers.count("run_cell_async")
+    """How many cells' code is running. `%run other.ipynb` and `%%capture` run cells in a cell."""
+    return callers.count("run_ast_nodes")
 
 
 def _is_for_a_widget(callers: List[str]) -> bool:

@@ -37,9 +37,10 @@ class Terminal(Host):
 
         @contained()
         def before_cell(info: Any = None) -> None:
+            source = (getattr(info, "raw_cell", None) or "").strip()
             if self._has_wurlitzer():
                 tap.intercept()
-            elif (getattr(info, "raw_cell", None) or "").lstrip().startswith("!"):  # as in `!bash`
+            elif source.startswith("!") and "\n" not in source:  # as in `!bash`
                 for_this_cell.enter_context(tap.real_terminal())
 
         events.register("pre_run_cell", before_cell)
