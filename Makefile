@@ -6,7 +6,7 @@ C_FILES := $(wildcard tools/gpusim/src/*.[ch] tools/testbed/*.c)
 JOBS ?= 5
 MARKS = not extended
 
-.PHONY: demo lab test test-all lint format generated soak bench contract
+.PHONY: demo lab test test-all lint format generated soak bench cures contract
 
 demo: $(READY)  ## Two notebooks share one simulated card, without tfguard and with it
 	@$(BIN)/python -m tools.demo
@@ -44,6 +44,11 @@ soak: $(READY)  ## Many crashes, restarts, cells and kernels, and 1 GB of output
 bench: $(READY)  ## What tfguard costs a kernel, and how fast it reads a log
 	$(BIN)/python -m benchmarks.costs
 	$(BIN)/python -m benchmarks.diagnose
+
+cures: $(READY)  ## Whether the first remedy cures, how `retry` does, and false leak warnings
+	$(BIN)/python -m benchmarks.cures
+	$(BIN)/python -m benchmarks.retry
+	$(BIN)/python -m benchmarks.healthy
 
 contract: $(READY)  ## Checks tfguard's assumptions on a real, idle GPU, and prints its costs
 	$(BIN)/pytest tests/contract --real-gpu --capture=no --verbose

@@ -1,7 +1,7 @@
 """Loads the extension. It runs in every kernel, so the commands are imported on first use."""
 
 import sys
-from typing import TYPE_CHECKING, Any, List, Optional
+from typing import TYPE_CHECKING, Any, Callable, List, Optional
 
 from tfguard.base.faults import UserError, contained
 from tfguard.guard import startup_checks
@@ -36,15 +36,20 @@ def load(shell: Any) -> None:
     if guard.is_running:
         return
 
-    def tfguard(line: str, cell: Optional[str] = None) -> None:
+    def tfguard(line: str, cell: Optional[str] = None) -> object:
         """Guards TensorFlow's GPU memory. `%tfguard help` lists the commands."""
         from IPython.core.error import UsageError
 
+        work = None
         try:
             with contained(command=True):
-                _run(guard, line, cell)
+                work = _run(guard, line, cell)
         except UserError as error:
             raise UsageError(str(error)) from None
+        return work() if work else None
+
+    # As with %%time, a semicolon at the end of the cell hides its result.
+    vars(tfguard)["_ipython_magic_output_can_be_silenced"] = True
 
     def complete(_shell: Any, event: Any) -> List[str]:
         with contained():
@@ -67,16 +72,19 @@ def unload(shell: Any) -> None:
     guard_of(shell).stop()
 
 
-def _run(guard: Guard, line: str, cell: Optional[str]) -> None:
+def _run(guard: Guard, line: str, cell: Optional[str]) -> Optional[Callable[[], object]]:
+    """Returns the user's own code, if the command runs any."""
     from tfguard.base.locale import _, write
-    from tfguard.commands.command import Question, Reply
+    from tfguard.commands.command import Question, Reply, Work
     from tfguard.commands.line import parse
     from tfguard.settings.chain import use_language
 
     use_language()
     command, request = parse(guard, line, cell)
     answer = command.run(request)
-    if isinstance(answer, Question):
+    if isinstance(answer, Work):
+        return answer.run
+    while isinstance(answer, Question):
         agreed = guard.host.ask(answer.text + " [y/N]") in ("y", "yes", "是")
         answer = answer.on_yes() if agreed else Reply(_("Cancelled."))
     if answer.opens_panel and guard.host.has_widgets():
@@ -87,10 +95,11 @@ def _run(guard: Guard, line: str, cell: Optional[str]) -> None:
         write(sys.stdout, answer.text)
     if answer.needs_restart and guard.host.is_kernel:
         write(sys.stdout, _("Type `%tfguard restart` to restart now."))
+    return None
 
 
 def _offer(guard: Guard, report: "Report") -> None:
-    if report.is_new_root and guard.host.has_widgets():
+    if report.is_root and guard.host.has_widgets():
         from tfguard.widgets import manager
 
         manager.of(guard).offer(report.finding.remedies)

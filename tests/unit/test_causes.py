@@ -31,7 +31,8 @@ def test_a_healthy_log_raises_no_alarm(text):
 
 def test_every_cause_has_a_log_unless_it_needs_a_live_process():
     judged = {cause.id for cause in CAUSES.values() if cause.judge}
-    assert judged - set(logs.CASES) == {"limit-reached", "growth-fragmentation", "harmless"}
+    live = {"limit-reached", "growth-fragmentation", "memory-leak"}
+    assert judged - set(logs.CASES) == {*live, "harmless"}
 
 
 def test_every_wording_compiles_and_has_an_anchor_that_is_quick_to_search():
@@ -94,7 +95,10 @@ def test_repeats_are_counted_and_the_first_line_is_named():
             log(logs.HANDLE, "E Memory usage: 52428800 bytes free, 8589934592 bytes total."),
             "50 MiB",
         ),
-        (log(logs.TENSOR.format("96,64,224,224", "GPU:0", "GPU_0_bfc")), "batch size, try 32"),
+        (
+            log(logs.TENSOR.format("96,64,224,224", "GPU:0", "GPU_0_bfc")),
+            "has the shape [96, 64, 224, 224]",
+        ),
         (log(logs.TENSOR.format("96,64,224,224", "GPU:0", "GPU_0_bfc")), "asked for 1.1 GiB"),
         (log(logs.TENSOR.format("200000,4096", "GPU:0", "GPU_0_bfc")), "Shrink the layer"),
         (

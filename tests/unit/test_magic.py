@@ -25,6 +25,34 @@ def policy(magic):
     return json.loads(magic("status --json"))["policy"]
 
 
+@pytest.mark.parametrize(
+    ("text", "cell", "refusal"),
+    [
+        ("retry n=8", "print(dict(n=1))", "never reads n"),
+        ("retry n=8", "print(lambda n: n)", "never reads n"),
+        ("retry n=8", "n = 2 * 4\nprint(n)", "sets n itself"),
+        ("retry n=0", "print(n)", "a name and a whole number"),
+        ("retry", "print(n)", "a name and a whole number"),
+        ("retry n=8", None, "%%tfguard retry NAME=START"),
+    ],
+)
+def test_retry_refuses_before_it_runs_anything(magic, capsys, text, cell, refusal):
+    with pytest.raises(UsageError, match=refusal):
+        magic(text, cell)
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("cell", ["print(n)", "n = 512  # mine\nprint(n)", "%time print(n)"])
+def test_retry_runs_the_cell_with_its_value(magic, cell):
+    lines = magic("retry n ＝ 8", cell).splitlines()
+    assert (lines[0], lines[-1]) == ("8", "tfguard: n=8 fitted.")
+
+
+def test_warm_goes_with_any_value(magic):
+    assert "starting cuBLAS and cuDNN first" in magic("memory 4GB --warm")
+    assert (policy(magic)["warm"], policy(magic)["requested"]["bytes"]) == (True, 4 << 30)
+
+
 @pytest.mark.parametrize("text", ["50 %", "50％", "0,5", "4gb", "4 GiB  # as agreed"])
 def test_values_are_understood_as_people_type_them(magic, text):
     magic(f"memory {text}")

@@ -4,8 +4,6 @@ import os
 
 import pytest
 
-import tfguard
-from tests.unit import logs
 from tfguard import cli, commands
 from tfguard.commands import line, remedies, scene, stop, table
 from tfguard.commands.command import OutsideKernel
@@ -63,11 +61,6 @@ def test_each_remedy_has_its_own_label_and_an_unknown_one_has_no_button():
     ]
     assert [offer.line for offer in remedies.offers(known)] == [r.command for r in known]
     assert (known[0].parameters.memory.bytes, known[1].parameters.pid) == (1 << 30, 7)
-
-
-def test_a_suggested_batch_size_is_data():
-    (found,) = tfguard.diagnose(logs.log(logs.TENSOR.format("96,64,224,224", "GPU:0", "GPU_0_bfc")))
-    assert found.remedies[0].parameters.batch_size == 32
 
 
 def test_a_scene_offers_to_stop_who_holds_the_card_now():

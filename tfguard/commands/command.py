@@ -22,10 +22,17 @@ class Question:
     """Says what would be lost. Nothing is done before the user has said yes."""
 
     text: str
-    on_yes: Callable[[], Reply]
+    on_yes: Callable[[], "Answer"]
 
 
 Answer = Union[Reply, Question]
+
+
+@dataclass(frozen=True)
+class Work:
+    """The user's own code. Its errors are the cell's and not tfguard's, and so is its result."""
+
+    run: Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -75,14 +82,14 @@ class Command:
     """`help` is marked with N_, and `place` orders the help. `suggest` gives the words for Tab."""
 
     name: str
-    run: Callable[[Request], Answer]
+    run: Callable[[Request], Union[Answer, Work]]
     help: str
     place: int
     value: str = ""  # its name in the usage, if it takes one
     options: Tuple[Option, ...] = ()
     in_ipython: bool = True
     in_terminal: bool = False
-    takes_cell: bool = False  # in IPython, in place of the value
+    takes_cell: bool = False  # in IPython; in place of the file, if it reads one in a terminal
     takes_rest: bool = False  # in a terminal, even options are part of the value once it has begun
     suggest: Callable[[Guard, Sequence[str]], Sequence[str]] = lambda guard, words: ()
     button: Optional[Button] = None

@@ -22,14 +22,15 @@ def parse(guard: Guard, line: str, cell: Optional[str]) -> Tuple[Command, Reques
     values = tuple(word for word in words if word not in flags)
     if "--help" in flags:
         return HELP, Request(guard)
-    if command.takes_cell and cell is None:
+    reads_a_file = command.takes_cell and command.in_terminal
+    if reads_a_file and cell is None:
         raise UserError(
             _("Type %%tfguard diagnose with the log below it, or !tfguard diagnose FILE.")
         )
-    takes_value = command.value and not command.takes_cell
+    takes_value = command.value and not reads_a_file
     fits = set(flags) <= {option.name for option in command.options} and (takes_value or not values)
-    if not fits or (cell is not None and not command.takes_cell):
-        meant = next(each for each in _commands().values() if each.takes_cell) if cell else command
+    if not fits or (cell is not None) != command.takes_cell:
+        meant = _commands()["diagnose"] if cell and not command.takes_cell else command
         raise UserError(_("That is not how it is used. Type: {usage}").format(usage=_usage(meant)))
     return command, Request(guard, values, flags, cell)
 
@@ -59,7 +60,8 @@ def _find(name: str) -> Command:
 
 
 def _usage(command: Command) -> str:
-    magic, value = ("%%tfguard", "") if command.takes_cell else ("%tfguard", command.value)
+    magic = "%%tfguard" if command.takes_cell else "%tfguard"
+    value = "" if command.takes_cell and command.in_terminal else command.value
     flags = [f"[{option.name}]" for option in command.options]
     return " ".join(filter(None, [magic, command.name, value, *flags]))
 

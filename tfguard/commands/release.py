@@ -1,75 +1,50 @@
-"""`release`: drops what the last traceback and the output cache keep alive."""
-
-import gc
-import re
-import sys
-import traceback
-from typing import Any, Optional
+"""`release`: drops what the last traceback, the output cache and results of `fit` keep alive."""
 
 from tfguard.base.locale import N_, _
-from tfguard.base.untrusted import clean
 from tfguard.commands.command import Button, Command, Question, Reply, Request
-from tfguard.guard.core import Guard
+from tfguard.guard import namespace
+from tfguard.model.holdings import OUTPUTS, TRACEBACK
 from tfguard.model.sizes import format_size
+from tfguard.render import holdings
 
 _LISTED = 5
 
 
 def _release(request: Request) -> Question:
     guard = request.guard
+    has_old_models = any(
+        part.is_behind_history and set(part.names) - {OUTPUTS, TRACEBACK}
+        for part in guard.inspector.holdings().parts
+    )
 
     def run() -> Reply:
-        before = _in_use(guard)
-        _drop_tracebacks(guard.shell)
-        _drop_outputs(guard.shell)
-        gc.collect()
-        after = _in_use(guard)
-        if before is None or after is None:
-            lines = [_("Released. This TensorFlow does not say how much went back to its pool.")]
+        before, contents = guard.inspector.total_in_use(), guard.policy.framework.contents()
+        if has_old_models and contents:
+            namespace.detach_models(guard.shell, contents)
+        namespace.drop_outputs(guard.shell)
+        namespace.drop_tracebacks(guard.shell)
+        after = guard.inspector.holdings()
+        if before is None or after.in_use is None:
+            text = _("Released. This TensorFlow does not say how much went back to its pool.")
         else:
-            message = _(
+            text = _(
                 "{freed} went back to TensorFlow's pool, and {used} is still in use. Other "
                 "processes get the pool only when this kernel ends."
+            ).format(
+                freed=format_size(max(before - after.in_use, 0)), used=format_size(after.in_use)
             )
-            freed = format_size(max(before - after, 0))
-            lines = [message.format(freed=freed, used=format_size(after))]
-        largest = guard.policy.framework.largest_variables(guard.shell.user_ns, _LISTED)
-        if largest:
-            lines.append(_("The largest variables on the GPU, which `del` would free:"))
-            lines += [f"{format_size(size):>11}  {clean(name, 60)}" for name, size in largest]
-        return Reply("\n".join(lines))
+        return Reply(f"{text}\n{holdings.text(after, _LISTED)}" if contents else text)
 
-    question = _(
-        "Drop the last traceback and the cached outputs? %debug, Out and _ will lose them."
-    )
+    if has_old_models:
+        question = _(
+            "Drop the last traceback, the cached outputs, and the models that only results of "
+            "`fit` still hold? Those keep their figures, and lose their `.model`."
+        )
+    else:
+        question = _(
+            "Drop the last traceback and the cached outputs? %debug, Out and _ will lose them."
+        )
     return Question(question, run)
-
-
-def _in_use(guard: Guard) -> Optional[int]:
-    by_card = guard.bytes_in_use()
-    return sum(by_card.values()) if by_card else None
-
-
-def _drop_outputs(shell: Any) -> None:
-    if shell.displayhook.do_full_cache:
-        shell.displayhook.flush()
-    # IPython keeps a second reference to each, to hide it from %who.
-    for name in [name for name in shell.user_ns_hidden if re.fullmatch(r"_+|_\d+", name)]:
-        shell.user_ns_hidden[name] = shell.user_ns.get(name)
-
-
-def _drop_tracebacks(shell: Any) -> None:
-    error, seen = getattr(sys, "last_value", None), set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        traceback.clear_frames(error.__traceback__)
-        for frame, _line in traceback.walk_tb(error.__traceback__):
-            # IPython made a copy of the locals to print them. Reading them again renews it.
-            frame.f_locals  # noqa: B018
-        error = error.__cause__ or error.__context__
-    for name in ("last_exc", "last_type", "last_value", "last_traceback"):
-        vars(sys).pop(name, None)
-    shell.InteractiveTB.tb = shell.last_execution_result = None
 
 
 _BUTTON = Button(lambda value: _("Release"))

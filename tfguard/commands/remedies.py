@@ -7,7 +7,7 @@ from typing import Iterable, List, Optional, Sequence
 from tfguard.base import locale
 from tfguard.base.locale import N_, _
 from tfguard.commands import table
-from tfguard.commands.command import Answer, Button, Command, Reply, Request
+from tfguard.commands.command import Answer, Button, Command, Reply, Request, Work
 from tfguard.guard.core import Guard
 from tfguard.model.findings import Finding, Remedy
 from tfguard.state.folder import Folder
@@ -34,7 +34,9 @@ class Offer:
         return f"%tfguard {self.command} {self.value}".rstrip()
 
     def carry_out(self, guard: Guard) -> Answer:
-        return table.commands()[self.command].run(Request(guard, (self.value,), is_remedy=True))
+        answer = table.commands()[self.command].run(Request(guard, (self.value,), is_remedy=True))
+        assert not isinstance(answer, Work)  # which needs a cell, and so has no button
+        return answer
 
 
 def offers(remedies: Iterable[Optional[Remedy]]) -> List[Offer]:

@@ -15,7 +15,9 @@ def _run(request: Request) -> Reply:
     if not script or (script[0].startswith("python") and not os.path.exists(script[0])):
         raise UserError(_("run needs a script. Type, for example, tfguard run train.py"))
     memory = request.options.get("--memory")
-    memory = f"{memory or ''} --reserve" if "--reserve" in request.options else memory
+    flags = [flag for flag in ("--reserve", "--warm") if flag in request.options]
+    if flags:
+        memory = " ".join([memory or request.guard.policy.settings.get("memory").value, *flags])
     settings.protect(request.guard.policy, memory, request.options.get("--gpu"))
     return Reply("", exit_status=run(request.guard, script))
 
@@ -29,6 +31,7 @@ RUN = Command(
     (
         Option("--memory", "growth, 0.5, 50%, 4GB, off", "VALUE"),
         Option("--reserve", N_("take the memory at once")),
+        Option("--warm", N_("start cuBLAS and cuDNN first")),
         Option("--gpu", "1, 0,2, auto, all, none", "VALUE"),
     ),
     in_ipython=False,

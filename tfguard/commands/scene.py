@@ -43,7 +43,7 @@ def compose(
 
 
 def of_this_kernel(guard: Guard, sample: Sample) -> Scene:
-    status, tensors, cards = guard.status(sample.snapshot), guard.bytes_in_use(), []
+    status, tensors, cards = guard.status(sample.snapshot), guard.inspector.bytes_in_use(), []
     for gpu, reading in zip(sample.snapshot.gpus, sample.readings):
         allowance = status.policy.on_bus(gpu.bus)
         limit = allowance.limit_bytes if allowance else None

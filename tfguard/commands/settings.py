@@ -21,6 +21,7 @@ from tfguard.guard.startup_checks import CHANGED
 from tfguard.model.states import State
 from tfguard.render import layout, status
 from tfguard.settings import saving, values
+from tfguard.state import failed_policies
 from tfguard.state.remembered import Remembered
 
 
@@ -34,6 +35,8 @@ def change(
     sentences = [layout.join_sentences(saving.save(key, value))] if save else []
     if value is None:
         policy.settings.reset(key)
+        if key == "memory" and policy.remembered:
+            failed_policies.forget(policy.remembered)
     else:
         policy.settings.hold(key, value)
     apply(policy, key, value)
@@ -99,7 +102,7 @@ def _set(key: str, request: Request) -> Answer:
     if not (request.value or request.options):
         return Reply(outcome(policy, key))
     value = request.value or policy.settings.get(key).value
-    value += " --reserve" if "--reserve" in request.options else ""
+    value = " ".join([value, *(flag for flag in request.options if flag != "--save")])
     return change(policy, key, value, save="--save" in request.options)
 
 
@@ -127,7 +130,7 @@ MEMORY = Command(
     "growth, 0.5, 50%, 4GB, off, reset",
     20,
     "[VALUE]",
-    (Option("--reserve"), Option("--save")),
+    (Option("--reserve"), Option("--warm"), Option("--save")),
     suggest=lambda guard, words: () if words else values.EXAMPLES["memory"],
     button=_button("memory", lambda value: _("Set memory to {value}").format(value=value)),
 )

@@ -2,14 +2,15 @@
 
 import os
 import time
-from typing import Optional
+from typing import Callable, Optional
 
 import psutil
 
 from tfguard.base.faults import UserError
 from tfguard.base.locale import N_, _
 from tfguard.base.untrusted import clean
-from tfguard.commands.command import Button, Command, Question, Reply, Request
+from tfguard.commands import restart
+from tfguard.commands.command import Answer, Button, Command, Question, Reply, Request
 from tfguard.diagnosis import remedies
 from tfguard.gpu import processes
 from tfguard.guard.startup_checks import STOPPED_BY
@@ -23,10 +24,25 @@ _PATIENCE_SECONDS = 10
 
 
 def _stop_from_here(request: Request) -> Question:
-    return _stop(request.guard.policy.folder, request.guard.host.name(), request.value)
+    guard = request.guard
+
+    def lead_on(text: str) -> Answer:
+        """To the restart, if the finding says that freeing the card is not enough."""
+        offered = {remedy.id for finding in guard.reporter.last for remedy in finding.remedies}
+        if not (offered >= {"stop", "restart"} and guard.host.is_kernel):
+            return Reply(text)
+        text += "\n" + _("This kernel gets the room only after a restart.")
+        if not request.is_remedy:
+            return Reply(text, needs_restart=True)
+        question = restart.restart(guard)
+        return Question(f"{text}\n{question.text}", question.on_yes)
+
+    return _stop(guard.policy.folder, guard.host.name(), request.value, lead_on)
 
 
-def _stop(folder: Folder, asker: Optional[str], text: str) -> Question:
+def _stop(
+    folder: Folder, asker: Optional[str], text: str, when_stopped: Callable[[str], Answer] = Reply
+) -> Question:
     """`asker` is the name that the stopped kernel's successor will give."""
     if not tidy(text).isdecimal() or len(text) > 9:
         raise UserError(_("stop needs the pid of a kernel. `%tfguard status` lists them."))
@@ -34,13 +50,13 @@ def _stop(folder: Folder, asker: Optional[str], text: str) -> Question:
     asked_about = _stoppable(folder, pid)
     name = clean(asked_about.session.name or "ipykernel", processes.NAME_LENGTH)
 
-    def run() -> Reply:
+    def run() -> Answer:
         # The answer may have been hours in coming.
         session = check_again(pid, asked_about, _stoppable(folder, pid)).session
         notes = Remembered(folder, session.notebook)
         notes.set(STOPPED_BY, f"{asker or 'IPython'} (pid {os.getpid()})")
         if _terminate(pid, session.process):
-            return Reply(
+            return when_stopped(
                 _("{name} has been stopped, and its GPU memory is free.").format(name=name)
             )
         notes.forget(STOPPED_BY)

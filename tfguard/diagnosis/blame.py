@@ -1,11 +1,12 @@
 """Decides whose fault a lack of GPU memory is. The memory causes then only put it into words."""
 
-from dataclasses import dataclass
 from typing import List, Optional, Tuple
 
+from tfguard.diagnosis import estimate, next_policy
 from tfguard.diagnosis import memory_signs as signs
 from tfguard.diagnosis.case import Case
 from tfguard.diagnosis.scanner import Clue
+from tfguard.diagnosis.shortage import Shortage
 from tfguard.model.gpus import Gpu
 from tfguard.model.policy import Allowance
 from tfguard.model.sizes import GIB, MIB
@@ -16,32 +17,21 @@ _ELEMENT_BYTES.update(uint8=1, int32=4, int64=8, complex64=8, complex128=16)
 _OWN_OVERHEAD = 1536 * MIB  # the most that TensorFlow's context, cuBLAS and cuDNN are known to take
 
 
-@dataclass(frozen=True)
-class Shortage:
-    cause: str
-    failure: Failure
-    clues: List[Clue]
-    gpu: Optional[Gpu] = None
-    allowance: Optional[Allowance] = None
-    others_bytes: Optional[int] = None
-    request: Optional[int] = None
-    in_use: Optional[int] = None
-    limit: Optional[int] = None
-
-    @property
-    def need(self) -> int:
-        """At least this much was wanted at once."""
-        return (self.request or 0) + (self.in_use or 0)
-
-
 def shortage(case: Case, cause: str) -> Optional[Shortage]:
     """The case's shortage, if `cause` is to blame for it."""
+    found = figures(case)
+    is_handled = found.failure == "pool" and not case.aftermath.failed
+    return found if found.clues and not is_handled and _culprit(case, found) == cause else None
+
+
+def is_pool_failure(case: Case) -> bool:
+    return _failure(case)[0] == "pool"
+
+
+def figures(case: Case) -> Shortage:
     failure, clues = _failure(case)
-    if not clues:
-        return None
     gpu, allowance = _card(case, failure)
-    found = Shortage(
-        cause,
+    return Shortage(
         failure,
         clues,
         gpu,
@@ -52,8 +42,16 @@ def shortage(case: Case, cause: str) -> Optional[Shortage]:
         limit=case.number("limit", signs.POOL_STATISTICS)
         or case.number("limit", signs.DEVICE_CREATED)
         or (allowance.limit_bytes if allowance else None),
+        shape=_shape(case),
     )
-    return found if _culprit(case, found) == cause else None
+
+
+def others_have_left(found: Shortage) -> bool:
+    """Whether those who held the card when the limit was fixed have since given most of it back."""
+    gpu, taken = found.gpu, found.allowance and found.allowance.taken_bytes
+    if not (gpu and taken and gpu.used_bytes is not None):
+        return False
+    return gpu.used_bytes - (gpu.own_bytes or 0) < taken / 2
 
 
 def other_library(case: Case, found: Shortage) -> Optional[int]:
@@ -67,7 +65,7 @@ def other_library(case: Case, found: Shortage) -> Optional[int]:
     return held if held and gpu and held >= 0.3 * (gpu.total_bytes or 0) else None
 
 
-def shape(case: Case) -> Tuple[int, ...]:
+def _shape(case: Case) -> Tuple[int, ...]:
     return tuple(int(size) for size in (case.word("shape", signs.TENSOR) or "").split(",") if size)
 
 
@@ -99,9 +97,21 @@ def _culprit(case: Case, found: Shortage) -> Optional[str]:
     if found.failure == "refusal":
         return "gpu-busy" if busy or case.facts is None else None
     total = found.gpu.total_bytes if found.gpu else case.number("total", signs.CARD_AT_START)
+    if _is_leaking(case, found):
+        return "memory-leak"
     if total and found.need > total:
         return "gpu-out-of-memory"
     return _own_doing(case, found, busy) or ("gpu-busy" if busy else "gpu-out-of-memory")
+
+
+def _is_leaking(case: Case, found: Shortage) -> bool:
+    """Whether much was left over from earlier runs, and the work would fit without that."""
+    leak, limit = case.aftermath.leak, found.limit
+    if not (leak and limit) or leak.size < 0.2 * limit:
+        return False
+    batch = case.aftermath.call.batch
+    step = estimate.activations(case.aftermath.call) if batch else 0
+    return found.need - leak.size <= limit and step <= limit
 
 
 def _own_doing(case: Case, found: Shortage, busy: bool) -> Optional[str]:
@@ -114,7 +124,13 @@ def _own_doing(case: Case, found: Shortage, busy: bool) -> Optional[str]:
     if _card_was_full(case, found) or (busy and others_grew and found.need <= limit):
         return None
     # Close to the limit any pool is fragmented, so there growth is not to blame.
-    if case.facts.policy.forced_growth and found.in_use is not None and found.need <= 0.9 * limit:
+    would_fit = found.in_use is not None and found.need <= 0.9 * limit
+    if (
+        case.facts.policy.forced_growth
+        and would_fit
+        and estimate.fits_in_one_piece(found, case.aftermath)
+        and next_policy.after_fragmentation(case, allowance, found.need)
+    ):
         return "growth-fragmentation"
     if capped and allowance and found.need <= allowance.room_bytes:
         return "limit-reached"
@@ -192,6 +208,6 @@ def _has_company(gpu: Gpu) -> bool:
 
 def _tensor_bytes(case: Case) -> Optional[int]:
     size = _ELEMENT_BYTES.get(case.word("dtype", signs.TENSOR) or "", 0)
-    for length in shape(case):
+    for length in _shape(case):
         size *= length
     return size or None

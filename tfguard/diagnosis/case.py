@@ -6,7 +6,7 @@ from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
 from tfguard.diagnosis.scanner import Clue
 from tfguard.diagnosis.signs import Sign
-from tfguard.model.facts import Crash, Facts
+from tfguard.model.facts import Aftermath, Crash, Facts
 from tfguard.model.findings import Evidence, Remedy
 from tfguard.model.gpus import Gpu
 from tfguard.model.states import Confidence, Severity
@@ -19,6 +19,7 @@ class Case:
     clues: Tuple[Clue, ...]
     facts: Optional[Facts] = None
     crash: Optional[Crash] = None
+    aftermath: Aftermath = Aftermath()
 
     def found(self, *signs: Sign) -> List[Clue]:
         return [clue for clue in self.clues if clue.sign in signs]

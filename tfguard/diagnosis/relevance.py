@@ -27,12 +27,30 @@ def describe_error(
 ) -> str:
     """The error and those behind it, as a log would have them, but without any source."""
     lines: List[str] = []
-    while error is not None and len(lines) < 5:
-        own = framework_message(error)
+    for each in chain(error):
+        own = framework_message(each)
         # Not str(error) or error.args: the user's own exceptions may have made anything of those.
-        texts = vars(BaseException)["args"].__get__(error) if own is None else [own]
+        texts = vars(BaseException)["args"].__get__(each) if own is None else [own]
         message = " ".join(text[-20000:] for text in texts if isinstance(text, str))
-        lines.insert(0, f"{type(error).__name__}: {message}")
+        lines.insert(0, f"{type(each).__name__}: {message}")
+    return "\n".join(lines)
+
+
+def chain(error: Optional[BaseException]) -> List[BaseException]:
+    """The error, and the few that led to it."""
+    errors: List[BaseException] = []
+    while error is not None and len(errors) < 5:
+        errors.append(error)
         context = None if error.__suppress_context__ else error.__context__
         error = context if error.__cause__ is None else error.__cause__
-    return "\n".join(lines)
+    return errors
+
+
+def is_repeat(finding: Finding, earlier: Optional[Finding]) -> bool:
+    """Whether nothing about it is new."""
+    return earlier is not None and _substance(finding) == _substance(earlier)
+
+
+def _substance(finding: Finding) -> object:
+    holders = [(h.pid, h.used_bytes) for h in (finding.gpu and finding.gpu.holders) or ()]
+    return finding.summary, finding.details, finding.remedies, holders

@@ -7,7 +7,7 @@ from tfguard.base.locale import _
 from tfguard.diagnosis.case import Case
 from tfguard.model.findings import Parameters, Remedy
 from tfguard.model.gpus import Gpu, Holder
-from tfguard.model.policy import GROWTH, MemoryPolicy
+from tfguard.model.policy import MemoryPolicy
 from tfguard.model.sizes import GIB, format_size
 
 
@@ -18,8 +18,8 @@ def set_memory(case: Case, summary: str, memory: MemoryPolicy) -> Remedy:
     )
 
 
-def use_growth(case: Case) -> Optional[Remedy]:
-    """Unless it is on already, or the user's own setting would win over it."""
+def let_tfguard_decide(case: Case) -> Optional[Remedy]:
+    """What must come before any policy can count."""
     if case.facts is None:
         summary = _("Load tfguard before TensorFlow starts, so that its pool grows as needed")
         return Remedy("load-tfguard", summary, "%load_ext tfguard")
@@ -29,9 +29,7 @@ def use_growth(case: Case) -> Optional[Remedy]:
     if policy.reason in ("loaded-late", "bypassed"):
         summary = _("Restart, and load tfguard before TensorFlow starts")
         return restart(case, summary)
-    if policy.applied and policy.applied.mode in ("growth", "limit"):
-        return None
-    return set_memory(case, _("Let TensorFlow take memory only as needed"), GROWTH)
+    return None
 
 
 def run_guarded(case: Case) -> Optional[Remedy]:

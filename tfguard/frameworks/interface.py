@@ -1,10 +1,32 @@
 """What the guard needs of a framework. No call may import it, or make it start on a GPU."""
 
 from abc import ABC, abstractmethod
-from typing import Dict, List, Mapping, Optional, Tuple
+from typing import Any, Dict, Hashable, NamedTuple, Optional, Sequence, Tuple, Type
 
+from tfguard.model.calls import FailedCall
 from tfguard.model.facts import Runtime
 from tfguard.model.policy import PolicyStatus
+
+
+class Buffer(NamedTuple):
+    identity: Hashable  # the same for all objects that share it
+    size: int
+    is_weights: bool
+
+
+class Contents(ABC):
+    """Recognises a framework's objects among the user's, without running any of the user's code."""
+
+    buffer_types: Tuple[type, ...]
+    history_types: Tuple[type, ...]  # results of training, which keep their model alive
+    shared_objects: Sequence[object]  # the framework's own state, which belongs to no variable
+
+    @abstractmethod
+    def buffer_of(self, value: Any) -> Optional[Buffer]:
+        """None unless it is on a GPU."""
+
+    @abstractmethod
+    def detach_model(self, history: Any) -> None: ...
 
 
 class Framework(ABC):
@@ -58,5 +80,16 @@ class Framework(ABC):
         """By bus, where it is known. Ask only while the recorder drains fd 2, or it may hang."""
 
     @abstractmethod
-    def largest_variables(self, names: Mapping[str, object], count: int) -> List[Tuple[str, int]]:
-        """The names that hold the most GPU memory."""
+    def error_types(self) -> Tuple[Type[BaseException], ...]:
+        """Those that its operations raise."""
+
+    @abstractmethod
+    def failed_call(self, error: BaseException) -> FailedCall: ...
+
+    @abstractmethod
+    def clean_up_after(self, error: BaseException) -> None:
+        """Drops what the failed call has cached, and what would make the next one fail too."""
+
+    @abstractmethod
+    def contents(self) -> Optional[Contents]:
+        """None while no object of its own can be on a GPU."""

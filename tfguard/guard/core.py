@@ -6,7 +6,7 @@ imported where they are first needed.
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Dict, Optional
+from typing import TYPE_CHECKING, Any, Optional
 
 from tfguard.base.faults import contained
 from tfguard.capture import stderr
@@ -18,6 +18,7 @@ from tfguard.guard.hosts.ipython import ShellEvents
 
 if TYPE_CHECKING:
     from tfguard.guard.hosts.host import Host
+    from tfguard.guard.inspector import Inspector
     from tfguard.guard.process_policy import ProcessPolicy
     from tfguard.guard.reporter import Reporter
     from tfguard.guard.watcher import Watcher
@@ -35,6 +36,7 @@ class Guard:
         self._host: Optional[Host] = None
         self._policy: Optional[ProcessPolicy] = None
         self._reporter: Optional[Reporter] = None
+        self._inspector: Optional[Inspector] = None
         self._shell_events = shell and ShellEvents(shell, self.events, self.activity)
         self._imports = ImportWatch(self._before_import, self._after_import)
         self._pid = os.getpid()
@@ -64,12 +66,19 @@ class Guard:
         self._reporter = self._reporter or Reporter(self.host, self.events.reported.publish)
         return self._reporter
 
+    @property
+    def inspector(self) -> "Inspector":
+        from tfguard.guard.inspector import Inspector
+
+        self._inspector = self._inspector or Inspector(
+            self.shell,
+            self.policy.framework,
+            lambda: self.watcher is not None and self.watcher.tap.is_listening,
+        )
+        return self._inspector
+
     def status(self, snapshot: "Snapshot") -> "Status":
         return self.policy.status(snapshot, self.watcher.tap.is_listening if self.watcher else None)
-
-    def bytes_in_use(self) -> Dict[Optional[str], int]:
-        is_safe = self.watcher is not None and self.watcher.tap.is_listening
-        return self.policy.framework.bytes_in_use() if is_safe else {}
 
     def start(self) -> None:
         if not self.is_running:
@@ -123,7 +132,9 @@ class Guard:
             self._host_stderr = self._cell_stderr = stderr.provide()
         if self._host_stderr is None or sys.platform == "darwin":  # which has no NVIDIA GPU
             return
-        self.watcher = Watcher(self.host, self.policy, self.reporter, self._host_stderr)
+        self.watcher = Watcher(
+            self.host, self.policy, self.reporter, self.inspector, self._host_stderr
+        )
         self.watcher.start(self.events, self.activity.is_busy)
         # If this cell has borrowed fd 2, the recorder waits for the cell's end.
         if stderr.identify() == self._cell_stderr:

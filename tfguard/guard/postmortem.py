@@ -44,5 +44,4 @@ def on_death(
         reporter.report_crash(crash)
     else:
         # A terminal's shell reaps at once, so how it ended is unknown. What it logged still holds.
-        reporter.told.add("harmless")
-        reporter.report_run(last_output, "", lambda: facts, failed=True, always=False)
+        reporter.report_output(last_output, lambda: facts, failed=True, always=False)

@@ -1,7 +1,7 @@
 """The settings of one process, and the parts that follow them."""
 
 import sys
-from typing import Optional
+from typing import Optional, Tuple
 
 from tfguard.frameworks.interface import Framework
 from tfguard.frameworks.tensorflow import TensorFlow
@@ -12,7 +12,9 @@ from tfguard.guard.sampler import Sampler
 from tfguard.guard.selection import GpuSelector
 from tfguard.model.facts import Facts, Status
 from tfguard.model.gpus import History, Snapshot
+from tfguard.model.policy import FailedPolicy
 from tfguard.settings.chain import Settings
+from tfguard.state import failed_policies
 from tfguard.state.folder import Folder
 from tfguard.state.remembered import Remembered
 
@@ -27,6 +29,8 @@ class ProcessPolicy:
         self.reader = CardReader(self.folder)
         self.sampler = Sampler(self.reader.read, self.reader.rest)
         self.gpu_starts: Event[None] = Event()
+        self.gpu_starts.subscribe(self._read_failed_policies)
+        self._failed_policies: Tuple[FailedPolicy, ...] = ()
         self.framework: Framework = TensorFlow(
             self.settings, self.sampler.snapshot, lambda: self.gpu_starts.publish(None)
         )
@@ -49,4 +53,8 @@ class ProcessPolicy:
             platform=sys.platform,
             in_script=in_script,
             tdr=tdr.read(),
+            failed_policies=self._failed_policies,
         )
+
+    def _read_failed_policies(self, nothing: None) -> None:
+        self._failed_policies = failed_policies.read(self.remembered) if self.remembered else ()

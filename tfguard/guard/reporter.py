@@ -1,17 +1,21 @@
 """Diagnoses a cell, a script or a death, shows the findings, and keeps the last ones."""
 
-from typing import Callable, Optional, Sequence, Set
+from dataclasses import replace
+from typing import TYPE_CHECKING, Callable, Dict, Optional, Sequence
 
 from tfguard.base.locale import _
 from tfguard.base.untrusted import clean
 from tfguard.guard.hosts.host import Host, Report
 from tfguard.guard.startup_checks import CHANGED, STOPPED_BY
-from tfguard.model.facts import Crash, Facts
+from tfguard.model.facts import Aftermath, Crash, Facts
 from tfguard.model.findings import Finding
 from tfguard.settings.chain import Settings, use_language
-from tfguard.state import crashes
+from tfguard.state import crashes, failed_policies
 from tfguard.state.folder import Folder
 from tfguard.state.remembered import Remembered
+
+if TYPE_CHECKING:
+    from tfguard.diagnosis.case import Case
 
 
 class Reporter:
@@ -21,23 +25,35 @@ class Reporter:
         self._host, self._on_report = host, on_report
         self.last: Sequence[Finding] = ()
         self.crash: Optional[Crash] = None  # if `last` is about one
-        self.told: Set[str] = set()  # the causes that this process has named
+        self._told: Dict[str, Optional[Finding]] = {}  # the last of each cause that it has named
 
-    def report_run(
-        self, log: str, exception: str, facts: Callable[[], Facts], failed: bool, always: bool
-    ) -> bool:
-        """Whether it said anything. Unless `always`, `facts` are asked for only given a clue."""
+    def report_output(
+        self, log: str, facts: Callable[[], Facts], failed: bool, always: bool
+    ) -> None:
+        """Of a process that has ended. Unless `always`, a log with no clue costs nothing."""
+        from tfguard.diagnosis import engine
+
+        case = engine.read([log])
+        self._told["harmless"] = None  # a note on lines that have long gone by is of no use
+        if case.clues or always:
+            self.report(replace(case, facts=facts(), aftermath=Aftermath(failed)))
+
+    def report(self, case: "Case") -> bool:
+        """Whether it said anything. It says nothing of a case without facts."""
         from tfguard.diagnosis import engine, relevance
 
-        case = engine.read([log], exception)
-        if not (case.clues or always):
+        if case.facts is None:
             return False
-        known = facts()
-        findings = relevance.worth_saying(engine.diagnose(case, known), known, failed, self.told)
+        findings = relevance.worth_saying(
+            engine.diagnose(case), case.facts, case.aftermath.failed, self._told.keys()
+        )
         self.keep(findings)
         for finding in findings:
-            self._show(finding, is_repeat=finding.cause in self.told)
-        self.told.update(finding.cause for finding in findings)
+            self._note_policy(finding, case.facts)
+            self._show(
+                finding, is_repeat=relevance.is_repeat(finding, self._told.get(finding.cause))
+            )
+            self._told[finding.cause] = finding
         return bool(findings)
 
     def report_crash(self, crash: Crash, earlier: bool = False) -> None:
@@ -68,6 +84,14 @@ class Reporter:
         crash = crashes.claim(folder, self._host.crash_keys())
         if crash:
             self.report_crash(crash, earlier=True)
+            self._note_policy(self.last[0], crash.facts)
+
+    def _note_policy(self, finding: Finding, facts: Facts) -> None:
+        from tfguard.diagnosis.next_policy import CAUSES_OF_A_POLICY
+
+        notebook, policy = self._host.notebook_key(), facts.policy.applied
+        if notebook and policy and finding.cause in CAUSES_OF_A_POLICY:
+            failed_policies.add(Remembered(Folder(), notebook), policy, finding.cause)
 
     def _show(self, finding: Finding, death: Optional[str] = None, is_repeat: bool = False) -> None:
         from tfguard.render import findings

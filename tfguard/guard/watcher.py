@@ -5,7 +5,8 @@ import contextlib
 import os
 import sys
 import threading
-from typing import Any, List, Optional, Tuple
+import time
+from typing import TYPE_CHECKING, Any, List, Optional, Tuple
 
 from tfguard.base import locale
 from tfguard.base.faults import contained
@@ -16,17 +17,29 @@ from tfguard.gpu import processes
 from tfguard.guard.events import CellEnd, Event, Events
 from tfguard.guard.flight_recorder import FlightRecorder
 from tfguard.guard.hosts.host import Host
+from tfguard.guard.inspector import Inspector
 from tfguard.guard.process_policy import ProcessPolicy
 from tfguard.guard.reporter import Reporter
-from tfguard.model.facts import Facts
+from tfguard.model.facts import Aftermath, Facts
 from tfguard.settings.chain import use_language
 from tfguard.state import sessions
+
+if TYPE_CHECKING:
+    from tfguard.diagnosis.case import Case
+
+_TOO_QUICK_TO_LEAK_SECONDS = 0.005  # such a cell is spared the question to the framework
 
 
 class Watcher:
     def __init__(
-        self, host: Host, policy: ProcessPolicy, reporter: Reporter, host_stderr: Identity
+        self,
+        host: Host,
+        policy: ProcessPolicy,
+        reporter: Reporter,
+        inspector: Inspector,
+        host_stderr: Identity,
     ) -> None:
+        self._inspector, self._examined_output, self._cell_start = inspector, "", 0.0
         self._host, self._policy, self._reporter = host, policy, reporter
         self._pid = os.getpid()
         self._flight = FlightRecorder(policy, host.is_script, self._leave_facts)
@@ -73,6 +86,14 @@ class Watcher:
         if os.getpid() == self._pid:
             self._on_close.close()
 
+    def examine(self, error: BaseException) -> "Case":
+        """In the middle of a cell. The cell's end reports this output, unless it is dropped."""
+        self._examined_output += self._take_output()
+        return self._case(self._examined_output, error)
+
+    def drop_examined_output(self) -> None:
+        self._examined_output = ""
+
     def _announce(self, is_busy: bool) -> sessions.SessionFile:
         """Lets the account's other kernels name this one, and see whether it is busy."""
         sessions.drop_ended(self._policy.folder, processes.is_alive)
@@ -92,8 +113,10 @@ class Watcher:
         """A death is reported to the cell that has run longest."""
         self._cells[threading.get_ident()] = self._host.current_cell()
         self._note_oldest_cell()
+        self._cell_start = time.monotonic()
 
     def _cell_ends(self, end: CellEnd) -> None:
+        is_quick = time.monotonic() - self._cell_start < _TOO_QUICK_TO_LEAK_SECONDS
         is_ours = end.error is not None and self._policy.framework.message_of(end.error) is not None
         # Output does not say which shell wrote it. It waits for a cell that fails, or the last.
         if end.others_are_running and not is_ours:
@@ -107,6 +130,16 @@ class Watcher:
             else:
                 self._cells.clear()
                 self.tap.listen()
+                if end.error is None and not is_quick:
+                    self._look_for_a_leak()
+
+    def _look_for_a_leak(self) -> None:
+        leak = self._inspector.new_leak()
+        if leak:
+            from tfguard.diagnosis.case import Case
+
+            use_language()
+            self._reporter.report(Case((), self._flight.facts(), None, Aftermath(False, leak=leak)))
 
     def _note_oldest_cell(self) -> None:
         self.tap.note(cell=next(iter(self._cells.copy().values()), None))
@@ -119,20 +152,39 @@ class Watcher:
             self.close()
 
     def _report(self, error: Optional[BaseException]) -> None:
-        framework, output = self._policy.framework, self.tap.take()
-        if output:
-            self._host.wait_for_native_output()
+        output, self._examined_output = self._examined_output + self._take_output(), ""
         if error is not None:
-            framework.forget_failed_start()
+            self._policy.framework.forget_failed_start()
         on_cpu = self._has_just_moved_to_cpu()
         if not (output or error is not None or on_cpu):
             return
         use_language()
-        failed = error is not None and framework.message_of(error) is not None
-        exception = relevance.describe_error(error, framework.message_of)
-        said = self._reporter.report_run(output, exception, self._flight.facts, failed, on_cpu)
+        said = self._reporter.report(self._case(output, error, needs_facts=on_cpu))
         if said and not self._host.is_kernel:
             self.tap.take()  # the finding went through fd 2, and quotes the log
+
+    def _take_output(self) -> str:
+        output = self.tap.take()
+        if output:
+            self._host.wait_for_native_output()
+        return output
+
+    def _case(
+        self, output: str, error: Optional[BaseException], needs_facts: bool = False
+    ) -> "Case":
+        """Without a clue it has no facts either, as those cost a question to the driver."""
+        from tfguard.diagnosis import blame, engine
+        from tfguard.diagnosis.case import Case
+
+        message_of = self._policy.framework.message_of
+        case = engine.read([output], relevance.describe_error(error, message_of))
+        if not (case.clues or needs_facts):
+            return case
+        facts, aftermath = self._flight.facts(), Aftermath(failed=False)
+        own = [each for each in relevance.chain(error) if message_of(each) is not None]
+        if own:
+            aftermath = self._inspector.after_error(own[0], blame.is_pool_failure(case))
+        return Case(case.clues, facts, None, aftermath)
 
     def _has_just_moved_to_cpu(self) -> bool:
         if self._device_is_known:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Optional, Tuple
 
+from tfguard.model.calls import FailedCall
 from tfguard.model.gpus import History, Snapshot, Tdr
-from tfguard.model.policy import ChoiceStatus, PolicyStatus
+from tfguard.model.holdings import Leak
+from tfguard.model.policy import ChoiceStatus, FailedPolicy, PolicyStatus
 from tfguard.model.states import Placement
 
 
@@ -28,6 +30,18 @@ class Facts:
     in_script: bool = False
     tdr: Optional[Tdr] = None
     has_exited: bool = False  # before the snapshot was taken
+    failed_policies: Tuple[FailedPolicy, ...] = ()  # in this notebook's earlier kernels
+
+
+@dataclass(frozen=True)
+class Aftermath:
+    """What a process finds in itself when a cell or script has ended. It is never stored."""
+
+    failed: bool = True  # else any error of the framework's was handled
+    call: FailedCall = FailedCall()
+    tensor_bytes: Optional[int] = None  # on the fullest card
+    leak: Optional[Leak] = None
+    traceback_bytes: Optional[int] = None  # that nothing else holds
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,15 @@ from tfguard.model.states import ChoiceMode, MemoryMode, Method, Reason, Source,
 
 @dataclass(frozen=True)
 class MemoryPolicy:
-    """The mode "limit" grows up to a cap, and "reserve" takes the cap at once."""
+    """The mode "limit" grows up to a cap, and "reserve" takes the cap at once.
+
+    With `warm`, cuBLAS and cuDNN are started along with the framework.
+    """
 
     mode: MemoryMode = "growth"
     fraction: Optional[float] = None
     bytes: Optional[int] = None
+    warm: bool = False
 
     @property
     def has_cap(self) -> bool:
@@ -26,11 +30,20 @@ class MemoryPolicy:
         elif self.bytes is not None:
             amount = f"{self.bytes // MIB}MB" if self.bytes % GIB else f"{self.bytes // GIB}GB"
         else:
-            return self.mode
-        return amount + (" --reserve" if self.mode == "reserve" else "")
+            amount = self.mode
+        return amount + " --reserve" * (self.mode == "reserve") + " --warm" * self.warm
 
 
 GROWTH, OFF = MemoryPolicy("growth"), MemoryPolicy("off")
+
+
+@dataclass(frozen=True)
+class FailedPolicy:
+    """A policy that a notebook has run under, and the cause that it was blamed for."""
+
+    policy: MemoryPolicy
+    cause: str
+    time: float = 0
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,7 @@ class Allowance:
     taken_bytes: Optional[int] = None
     limit_bytes: Optional[int] = None
     library_bytes: Optional[int] = None
+    free_bytes: Optional[int] = None
 
     @property
     def is_clamped(self) -> bool:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     Confidence = Literal["certain", "likely", "possible"]
     # What found no room. With "consequence", the log has only what follows a failed handle.
     Failure = Literal["context", "handle", "pool", "refusal", "consequence"]
+    Step = Literal["fit", "validation", "evaluate", "predict", "Session.run"]
     CheckResult = Literal["ok", "error", "warning", "unknown"]
     Owner = Literal["self", "same-account", "other", "unknown"]
     Problem = Literal["no-gpu", "no-driver", "driver-mismatch", "no-permission", "unreadable"]
@@ -24,5 +25,5 @@ if TYPE_CHECKING:
         Override, "no-gpu", "own-growth", "changed-late", "loaded-late", "bypassed", "other-gpu"
     ]
 else:
-    Severity = Confidence = CheckResult = Owner = Problem = Placement = Source = str
+    Severity = Confidence = CheckResult = Owner = Problem = Placement = Source = Step = str
     MemoryMode = ChoiceMode = Method = State = Override = Reason = Failure = str

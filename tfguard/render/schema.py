@@ -9,6 +9,7 @@ from tfguard.model.findings import Finding
 from tfguard.model.gpus import Gpu
 
 SCHEMA = 1
+_AMOUNT = ("mode", "fraction", "bytes")
 
 
 def findings(found: Sequence[Finding], **more: Any) -> str:
@@ -21,8 +22,9 @@ def status(current: Status) -> str:
         policy={
             "state": policy.state,
             "source": policy.source,
-            "requested": asdict(policy.requested),
-            "applied": policy.applied and asdict(policy.applied),
+            "requested": _pick(policy.requested, *_AMOUNT),
+            "applied": policy.applied and _pick(policy.applied, *_AMOUNT),
+            "warm": policy.requested.warm,
             "reason": policy.reason,
             "method": policy.method,
         },

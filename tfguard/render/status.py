@@ -110,6 +110,12 @@ def driver_problem(snapshot: Snapshot) -> Optional[str]:
 
 
 def describe(policy: MemoryPolicy) -> str:
+    if policy.warm:
+        return _("{policy}, starting cuBLAS and cuDNN first").format(policy=_describe_pool(policy))
+    return _describe_pool(policy)
+
+
+def _describe_pool(policy: MemoryPolicy) -> str:
     if not policy.has_cap:
         return _("grow as needed") if policy.mode == "growth" else _("TensorFlow's own default")
     amount = format_size(policy.bytes) if policy.bytes else f"{(policy.fraction or 0) * 100:g}%"

@@ -92,9 +92,7 @@ class _Watch:
             reporter.report_crash(crash)
         else:
             failed = status != 0 and self._guard.policy.framework.has_raised(output)
-            reporter.told.add("harmless")
-            used_framework = bool(self._names())
-            reporter.report_run(output, "", self._facts, failed, always=used_framework)
+            reporter.report_output(output, self._facts, failed, always=bool(self._names()))
 
     @contained()
     def close(self) -> None:

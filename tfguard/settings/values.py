@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import replace
 from typing import Callable, Dict, Optional, cast
 
 from tfguard.base.faults import UserError
@@ -22,6 +23,7 @@ EXAMPLES = {
 _AMOUNT = re.compile(r"([0-9]{0,9}[.,]?[0-9]{1,20}) ?(%|[mg](?:i?b)?)?")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _RESERVE = re.compile(r"(?:--)?\breserve\b")
+_WARM = re.compile(r"(?:--)?\bwarm\b")
 
 
 def tidy(text: str) -> str:
@@ -31,6 +33,11 @@ def tidy(text: str) -> str:
 
 
 def parse_memory(text: str) -> MemoryPolicy:
+    value, warm = _WARM.subn("", tidy(text))
+    return replace(_parse_pool(value), warm=True) if warm else _parse_pool(text)
+
+
+def _parse_pool(text: str) -> MemoryPolicy:
     value, reserve = _RESERVE.subn("", tidy(text))
     value = tidy(value)
     if value in ("growth", "off") and not reserve:

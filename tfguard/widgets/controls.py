@@ -52,7 +52,7 @@ class Dialog:
         if self._pending:
             self._show(Reply(""))
 
-    def _confirm(self) -> Reply:
+    def _confirm(self) -> Answer:
         question, self._pending = self._pending, None
         return question.on_yes() if question else Reply("")
 

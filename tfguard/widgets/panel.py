@@ -15,7 +15,7 @@ from tfguard.render import html, plot
 from tfguard.settings.values import COMMON_MEMORY_VALUES
 from tfguard.widgets import controls
 
-_ALWAYS = ("release", "restart")  # the commands that have a button without any finding
+_ALWAYS = ("top", "release", "restart")  # the commands that have a button without any finding
 
 
 class Panel:

@@ -13,6 +13,7 @@ from tfguard.diagnosis.causes import (
     harmless,
     headroom,
     host_memory,
+    leak,
     libraries,
     packages,
     pool,
@@ -25,8 +26,8 @@ from tfguard.diagnosis.signs import Sign
 
 # Of two last resorts, the earlier wins.
 _MODULES = (
-    *(memory_signs, headroom, pool, host_memory, context, cudnn, libraries, toolchain, driver),
-    *(too_late, packages, unexplained, devices, harmless, setup),
+    *(memory_signs, headroom, pool, leak, host_memory, context, cudnn, libraries, toolchain),
+    *(driver, too_late, packages, unexplained, devices, harmless, setup),
 )
 _DECLARED = [value for module in _MODULES for value in vars(module).values()]
 

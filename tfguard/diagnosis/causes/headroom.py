@@ -3,12 +3,12 @@
 from typing import List, Optional
 
 from tfguard.base.locale import N_, _
-from tfguard.diagnosis import blame, remedies
+from tfguard.diagnosis import blame, next_policy, remedies
 from tfguard.diagnosis import memory_signs as signs
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.diagnosis.causes import context
+from tfguard.diagnosis.shortage import Shortage
 from tfguard.model.findings import Remedy
-from tfguard.model.policy import MemoryPolicy
 from tfguard.model.sizes import GIB, MIB, format_size
 
 GROWTH_CODE = """\
@@ -51,7 +51,7 @@ def _judge_headroom(case: Case) -> Optional[Verdict]:
         "A driver that is too old gives the same status. If it also fails with memory growth on "
         "an idle card, update the driver."
     )
-    growth, held = remedies.use_growth(case), blame.other_library(case, found)
+    held = blame.other_library(case, found)
     return Verdict(
         summary.format(library=_library(case)),
         found.clues,
@@ -62,7 +62,7 @@ def _judge_headroom(case: Case) -> Optional[Verdict]:
             doubt if case.found(signs.HANDLE_NOT_INITIALIZED) else None,
         ],
         remedies=[
-            remedies.free_other_library(held) if held else growth or _leave_more_room(case, found),
+            remedies.free_other_library(held) if held else _leave_room(case, found),
             remedies.run_guarded(case),
             Remedy("close-programs", _("Close other programs that use the GPU")),
         ],
@@ -70,16 +70,22 @@ def _judge_headroom(case: Case) -> Optional[Verdict]:
     )
 
 
-def _leave_more_room(case: Case, found: blame.Shortage) -> Remedy:
-    """The pool has grown until it crowded the library out."""
-    cap = MemoryPolicy("limit", fraction=0.7)
-    if found.allowance:
-        pool = found.allowance.limit_bytes or found.allowance.room_bytes
-        cap = MemoryPolicy("limit", bytes=max(int(pool * 0.75) // MIB // 64 * 64, 64) * MIB)
-    return remedies.set_memory(case, _("Cap the pool, to leave room"), cap)
+def _leave_room(case: Case, found: Shortage) -> Remedy:
+    first = remedies.let_tfguard_decide(case)
+    if first:
+        return first
+    can_warm = _library(case) in ("cuBLAS", "cuDNN")
+    for policy in next_policy.after_no_headroom(case, found.allowance, can_warm):
+        if policy.warm:
+            return remedies.set_memory(case, _("Start cuBLAS and cuDNN before the data"), policy)
+        if policy.has_cap:
+            return remedies.set_memory(case, _("Cap the pool, to leave room"), policy)
+        return remedies.set_memory(case, _("Let TensorFlow take memory only as needed"), policy)
+    summary = _("Keep less on the GPU: no memory setting leaves room for both it and {library}")
+    return Remedy("smaller-model", summary.format(library=_library(case)))
 
 
-def _guess_from_consequence(case: Case, found: blame.Shortage) -> Verdict:
+def _guess_from_consequence(case: Case, found: Shortage) -> Verdict:
     summary = _("{library} did not start. Most often too little GPU memory was free for it.")
     doubt = _(
         'This line alone cannot tell. Look earlier in the native log: "create cudnn handle" or '
@@ -89,7 +95,7 @@ def _guess_from_consequence(case: Case, found: blame.Shortage) -> Verdict:
         summary.format(library=_library(case)),
         found.clues,
         details=[doubt],
-        remedies=[remedies.use_growth(case) or _leave_more_room(case, found)],
+        remedies=[_leave_room(case, found)],
         confidence="possible",
         gpu=found.gpu if case.in_live_kernel else None,
     )
@@ -112,6 +118,14 @@ def _judge_busy(case: Case) -> Optional[Verdict]:
     found = blame.shortage(case, "gpu-busy")
     if found is None or context.lost_before(case, found.clues[0]):
         return None
+    if found.failure == "pool" and case.in_live_kernel and blame.others_have_left(found):
+        summary = _(
+            "TensorFlow ran out of GPU memory at a limit of {limit}. The card has more now."
+        )
+        why = _("Other processes held the card when TensorFlow started, which fixed that limit.")
+        restart = remedies.restart(case, _("Restart, to get the room"))
+        summary = summary.format(limit=format_size(found.limit or 0))
+        return Verdict(summary, found.clues, [why], [restart], gpu=found.gpu)
     unsure = found.failure == "refusal" and not blame.started_short(case)
     return Verdict(
         _busy_summary(case, found),
@@ -124,7 +138,7 @@ def _judge_busy(case: Case) -> Optional[Verdict]:
     )
 
 
-def _busy_summary(case: Case, found: blame.Shortage) -> str:
+def _busy_summary(case: Case, found: Shortage) -> str:
     if case.found(signs.CARD_IS_EXCLUSIVE):
         return _("TensorFlow could not start, because another process has the GPU to itself.")
     if found.failure == "context":
@@ -142,7 +156,7 @@ def _busy_summary(case: Case, found: blame.Shortage) -> str:
     return _("The driver refused TensorFlow memory. Other processes probably hold the GPU.")
 
 
-def _busy_details(case: Case, found: blame.Shortage) -> List[Optional[str]]:
+def _busy_details(case: Case, found: Shortage) -> List[Optional[str]]:
     details: List[Optional[str]] = []
     free = case.number("free", signs.CARD_AT_START)
     total = case.number("total", signs.CARD_AT_START)
@@ -163,7 +177,7 @@ def _busy_details(case: Case, found: blame.Shortage) -> List[Optional[str]]:
     return details
 
 
-def _busy_remedies(case: Case, found: blame.Shortage) -> List[Optional[Remedy]]:
+def _busy_remedies(case: Case, found: Shortage) -> List[Optional[Remedy]]:
     by_hand = Remedy("end-holders", _("Shut down the other kernels or programs, then start again"))
     if case.facts is None:
         return [by_hand, Remedy("status", _("See who holds the card"), "tfguard status")]
@@ -171,6 +185,8 @@ def _busy_remedies(case: Case, found: blame.Shortage) -> List[Optional[Remedy]]:
     stops = [] if case.facts.in_script else list(filter(None, map(remedies.stop, holders)))
     # Its limit was fixed while the card was full, and freeing the card does not raise it.
     limit_is_low = case.in_live_kernel and found.failure not in ("context", "refusal")
+    if found.failure == "pool" and found.allowance:  # unless the others came later
+        limit_is_low = limit_is_low and (found.allowance.taken_bytes or 0) > 256 * MIB
     restart = remedies.restart(case, _("Once the card is free, restart to get the room"))
     return [
         remedies.use_another_gpu(case, found.gpu, max(found.need, GIB)),

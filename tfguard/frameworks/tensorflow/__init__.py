@@ -6,16 +6,17 @@ import importlib.util
 import os
 import sys
 from dataclasses import replace
-from typing import Any, Callable, Dict, List, Mapping, Optional, Tuple
+from typing import Any, Callable, Dict, Optional, Tuple, Type
 
 from tfguard.base.faults import contained
-from tfguard.frameworks.interface import Framework
+from tfguard.frameworks.interface import Contents, Framework
 from tfguard.frameworks.tensorflow import config as configs
-from tfguard.frameworks.tensorflow import pool, runtime
+from tfguard.frameworks.tensorflow import pool, runtime, warm_up
 from tfguard.frameworks.tensorflow.config import GROWTH_VARIABLE
 from tfguard.frameworks.tensorflow.hooks import Hooks
 from tfguard.frameworks.tensorflow.progress import Progress
 from tfguard.gpu import cuda
+from tfguard.model.calls import FailedCall
 from tfguard.model.facts import Runtime
 from tfguard.model.gpus import Snapshot
 from tfguard.model.policy import GROWTH, OFF, Allowance, MemoryPolicy, PolicyStatus
@@ -31,7 +32,8 @@ class TensorFlow(Framework):
         self, settings: Settings, snapshot: Callable[[], Snapshot], on_start: Callable[[], None]
     ) -> None:
         self._settings, self._snapshot, self._on_start = settings, snapshot, on_start
-        self._hooks = Hooks(self._edit)
+        self._hooks = Hooks(self._edit, self._warm_up)
+        self._is_warm = False
         self._seen = Progress()
         self._cards: Tuple[Allowance, ...] = ()
         self._has_set_variable = False
@@ -59,9 +61,9 @@ class TensorFlow(Framework):
         if self._seen.method != "environment" or cuda.has_context():
             return
         policy = parse_memory(self._settings.get("memory").value)
-        self._export_growth(policy != OFF)
+        self._export_growth(policy.mode != "off")
         first = PolicyStatus("active", applied=GROWTH, forced_growth=self._has_set_variable)
-        if policy == OFF:
+        if policy.mode == "off":
             first = PolicyStatus("off", requested=OFF, applied=OFF)
         elif runtime.release() < (1, 12):  # the variable did not exist yet
             first = PolicyStatus("unsupported", applied=OFF)
@@ -100,8 +102,24 @@ class TensorFlow(Framework):
     def bytes_in_use(self) -> Dict[Optional[str], int]:
         return pool.bytes_in_use(self.initial_status().allowances)
 
-    def largest_variables(self, names: Mapping[str, object], count: int) -> List[Tuple[str, int]]:
-        return pool.largest_variables(names, count)
+    def error_types(self) -> Tuple[Type[BaseException], ...]:
+        errors = getattr(sys.modules.get("tensorflow"), "errors", None)
+        return (errors.OpError,) if errors else ()
+
+    def failed_call(self, error: BaseException) -> FailedCall:
+        from tfguard.frameworks.tensorflow import failed_call
+
+        return failed_call.read(error)
+
+    def clean_up_after(self, error: BaseException) -> None:
+        from tfguard.frameworks.tensorflow import failed_call
+
+        failed_call.finish_fit(error)
+
+    def contents(self) -> Optional[Contents]:
+        from tfguard.frameworks.tensorflow.contents import TensorFlowContents
+
+        return TensorFlowContents() if runtime.logical_gpu_count() else None
 
     def _progress(self) -> Progress:
         if self._seen.method is None:
@@ -130,6 +148,13 @@ class TensorFlow(Framework):
             if wants_gpu and runtime.is_built_with_cuda() and not is_too_late:
                 edited = self._apply(copy.deepcopy(config), eager)
         return edited
+
+    @contained()
+    def _warm_up(self, config: Any) -> None:
+        first = self._seen.first
+        if first and first.requested.warm and first.allowances and not self._is_warm:
+            self._is_warm = True  # before it, as its own Session comes through here too
+            warm_up.run(config, len(first.allowances))
 
     def _apply(self, config: Any, eager: bool) -> Any:
         # Without a context the last attempt failed, and nothing is fixed yet.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, Mapping, Optional, Sequence, Tuple
 
-from tfguard.model.policy import OFF, Allowance, MemoryPolicy, PolicyStatus
+from tfguard.model.policy import Allowance, MemoryPolicy, PolicyStatus
 from tfguard.model.sizes import GIB, MIB
 from tfguard.model.states import Override
 from tfguard.policy import caps
@@ -39,8 +39,8 @@ def apply(
     """`allowances` are for all of CUDA's cards, in its order."""
     cards = _cards_in_use(config, allowances)
     uncapped = tuple(replace(card, limit_bytes=None) for card in cards)
-    if policy == OFF:
-        return PolicyStatus("off", applied=OFF, allowances=uncapped)
+    if policy.mode == "off":
+        return PolicyStatus("off", applied=policy, allowances=uncapped)
     override = _overriding_choice(config, policy, environment, refused_growth)
     if override:
         return PolicyStatus("overridden", reason=override, allowances=uncapped)

@@ -14,8 +14,10 @@ Edit = Callable[[Any, bool], Any]
 
 
 class Hooks:
-    def __init__(self, edit: Edit) -> None:
-        self._edit = edit
+    """`when_ready` is given the user's config at the first moment when a Session can run."""
+
+    def __init__(self, edit: Edit, when_ready: Callable[[Any], None]) -> None:
+        self._edit, self._when_ready = edit, when_ready
         self._wrapped: List[Tuple[Any, str, Function, Function]] = []
 
     def install(self) -> bool:
@@ -36,15 +38,21 @@ class Hooks:
             return False
         if hasattr(context.Context, "_initialize_handle_and_devices"):
             points.append((context.Context, "_initialize_handle_and_devices", self._old_eager))
+        if hasattr(context.Context, "ensure_initialized"):
+            points.append((context.Context, "ensure_initialized", self._initialize))
         for owner, name, replacement in points:
             self._wrap(owner, name, replacement)
         return True
 
     def remove(self) -> None:
-        for owner, name, original, wrapper in self._wrapped:
-            if getattr(owner, name) is wrapper:
-                setattr(owner, name, original)
+        for _owner, name, _original, _wrapper in self._wrapped:
+            self._unwrap(name)
         self._wrapped = []
+
+    def _unwrap(self, unwanted: str) -> None:
+        for owner, name, original, wrapper in self._wrapped:
+            if name == unwanted and getattr(owner, name) is wrapper:
+                setattr(owner, name, original)
 
     def _wrap(self, owner: Any, name: str, replacement: Function) -> None:
         original = getattr(owner, name)
@@ -60,8 +68,15 @@ class Hooks:
 
     def _session(self, original: Function, target: Any = None, config: Any = None) -> Any:
         if not target:  # else the devices are another process's
-            config = self._edit(config or _config_proto()(), False)
+            given = config or _config_proto()()
+            config = self._edit(given, False)
+            self._when_ready(given)
         return original(target=target, config=config)
+
+    def _initialize(self, original: Function, context: Any) -> None:
+        original(context)
+        self._unwrap("ensure_initialized")  # every operation calls it
+        self._when_ready(None)
 
     def _eager(self, original: Function, options: Any, serialized: bytes, *old: Any) -> Any:
         if old:  # TensorFlow 1.7 adds the length and a status

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Optional
 
-from tfguard.model.policy import OFF, MemoryPolicy, PolicyStatus
+from tfguard.model.policy import MemoryPolicy, PolicyStatus
 from tfguard.model.states import Method, Placement
 
 
@@ -58,9 +58,9 @@ class Progress:
             status = self.at_load or self.first or PolicyStatus("unknown", reason="bypassed")
         else:
             status = PolicyStatus("pending", reason="no-gpu" if self.device else None)
-        if requested == OFF and status.state != "active":
+        if requested.mode == "off" and status.state != "active":
             status = replace(status, state="off", reason=None)
-        elif self.method == "environment" and requested.has_cap:
+        elif self.method == "environment" and (requested.has_cap or requested.warm):
             status = replace(status, state="unsupported")
         elif status.state in ("active", "off") and status.requested != requested:
             status = replace(status, state="too-late", reason="changed-late")

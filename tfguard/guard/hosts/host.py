@@ -27,9 +27,9 @@ class Report(NamedTuple):
     is_repeat: bool
 
     @property
-    def is_new_root(self) -> bool:
-        is_root = bool(self.failure) and self.failure[0] is self.finding
-        return is_root and not self.is_repeat and self.finding.severity != "note"
+    def is_root(self) -> bool:
+        is_first = bool(self.failure) and self.failure[0] is self.finding
+        return is_first and self.finding.severity != "note"
 
 
 class Host:
@@ -57,6 +57,10 @@ class Host:
 
     def show_report(self, report: Report) -> None:
         self.show(report.text)
+
+    def clear_cell(self) -> bool:
+        """Removes what the running cell has shown, if this host can."""
+        return False
 
     def has_widgets(self) -> bool:
         return False

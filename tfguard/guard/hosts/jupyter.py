@@ -41,11 +41,15 @@ class Jupyter(Terminal):
 
         found, bundle = report.finding, {"text/plain": report.text}
         if not report.is_repeat and found.severity != "note":
-            has_buttons = report.is_new_root and any(r.is_runnable for r in found.remedies)
+            has_buttons = report.is_root and any(r.is_runnable for r in found.remedies)
             bundle["text/html"] = html.finding(
                 found, report.death, has_buttons and self.has_widgets()
             )
         self._shell.display_pub.publish(bundle, {})
+
+    def clear_cell(self) -> bool:
+        self._shell.display_pub.clear_output()
+        return True
 
     def has_widgets(self) -> bool:
         """Not under nbconvert, where nobody could click."""

@@ -45,6 +45,9 @@ class Spyder(Jupyter):
         for_plugin = {"findings": report.failure} if report.failure else {}
         self._publish({"text/plain": "\n" + report.text}, for_plugin)
 
+    def clear_cell(self) -> bool:
+        return False
+
     def has_widgets(self) -> bool:
         return False
 

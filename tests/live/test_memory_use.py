@@ -1,0 +1,119 @@
+"""`retry`, `top`, leaks and repeats."""
+
+import re
+
+import pytest
+
+from benchmarks.failures import BUILD_AND_FIT, KERAS, WIDE
+from tests.live.cells import finding, guarded, on, said
+from tools.testbed.stacks import TF_1_8, TF_2_10, TF_2_22
+
+IN_USE = "tf.config.experimental.get_memory_info('GPU:0')['current'] >> 20"
+
+
+def rows(kernel):
+    lines = kernel.must("%tfguard top").text.splitlines()
+    return {line[13:]: line[:11].strip() for line in lines if line[:11].endswith("iB")}
+
+
+@on(TF_2_22, extended=[TF_2_10])
+def test_top_counts_shared_memory_once_and_runs_none_of_the_users_code(machine, stack):
+    kernel = guarded(machine, stack)
+    kernel.must(
+        KERAS
+        + """
+class Box:
+    @property
+    def trap(self): os.mkdir("ran")
+    def __getattr__(self, name): os.mkdir("ran")
+a = block(100); copies = [a, a, tf.reshape(a, [-1])]
+box = Box(); box.inner = {"deep": [(block(200),)]}
+def train():
+    model = keras.Sequential([keras.Input((4096,)), L.Dense(4096)]); model.compile("adam", "mse")
+    return model.fit(np.zeros((8, 4096)), np.zeros((8, 4096)), 8, verbose=0)
+histories = {0.1: train()}
+sys.hidden = block(50)
+"""
+    )
+    kernel.must(
+        "block(30).shape, [tf.Module()][0], type('Kept', (), {})(), (lambda t=block(30): t)"
+    )
+    kernel.run("def step():\n    batch = block(300)\n    raise ValueError\nstep()")
+    found = rows(kernel)
+    assert int(found.pop("not accounted for: garbage, modules or TensorFlow itself")[:-4]) >= 50
+    assert found == {
+        "the last traceback": "300 MiB",
+        "box": "200 MiB",
+        "histories": "192 MiB",
+        "a + copies": "100 MiB",
+        "Out": "30 MiB",
+    }
+    assert not (machine.folder / "ran").exists()
+    kernel.must("import gc; gc.disable()\n%tfguard top")
+    before = kernel.value(IN_USE)
+    kernel.must("del a, copies")
+    assert before - kernel.value(IN_USE) >= 100
+
+
+@pytest.mark.parametrize(
+    ("stack", "keeper", "holder"),
+    [
+        (TF_2_10, "", "in `Out`"),
+        (TF_2_22, "histories[len(histories)] = ", "held by `histories`"),
+        pytest.param(TF_2_10, "history = ", "no variable refers", marks=pytest.mark.extended),
+    ],
+    ids=["out", "sweep", "garbage"],
+)
+def test_a_leak_is_told_once_before_the_card_is_full_and_release_cures_it(
+    machine, stack, keeper, holder
+):
+    kernel = guarded(machine, stack)
+    kernel.must(KERAS + "import gc; gc.disable(); histories = {}")
+    cells = [kernel.must(BUILD_AND_FIT % keeper) for _ in range(4)]
+    assert [cell.causes for cell in cells] == [[], [], ["memory-leak"], []]
+    # The weights are 1.5 GiB, and the pool rounds some of them up.
+    assert re.search(r"leaves 1\.[56] GiB .* Runs left at this rate: 1\.", finding(cells[2]))
+    assert holder in finding(cells[2])
+    assert kernel.value(IN_USE) > 6000
+    kernel.answer("%tfguard release", "y")
+    assert kernel.value(IN_USE) < 1600
+    assert kernel.value("all('loss' in each.history for each in histories.values())")
+
+
+def test_retry_lowers_the_value_and_says_what_fitted(machine):
+    kernel = guarded(machine, TF_2_22)
+    cell = kernel.must("%%tfguard retry n=20000\nn = 9\npinned = block(1000)\nblock(n).shape[0]")
+    value = kernel.value("n")
+    assert 2000 < value < 5000
+    assert said(cell).endswith(f"tfguard: n={value} fitted. {value}")
+    assert ("n=20000 ran out of GPU memory" in cell.text, cell.causes) == (True, [])
+
+
+def test_retry_ends_at_any_other_error_and_refuses_what_it_cannot_help(machine):
+    kernel = guarded(machine, TF_1_8)
+    kernel.must("runs = []")
+    for code, error in [
+        ("1 / 0", "ZeroDivisionError"),
+        ("raise KeyboardInterrupt", "KeyboardInterrupt"),
+        ("run(tf.placeholder(tf.float32) + 1)", "InvalidArgumentError"),
+    ]:
+        assert kernel.run(f"%%tfguard retry n=8\nruns.append(n); {code}").error == error
+    assert kernel.value("runs") == [8, 8, 8]
+
+
+def test_the_finding_names_the_call_and_offers_retry_for_the_users_own_name(machine):
+    kernel = guarded(machine, TF_2_22)
+    kernel.must(WIDE + "\nSIZE = 1024")
+    code = "model.predict(x, batch_size=SIZE, verbose=0);"
+    text = finding(kernel.run(code))
+    assert "`predict` was given batches of 1024" in text
+    line = text[text.index("%%tfguard retry SIZE=") :].split(" - ")[0]
+    cell = kernel.must(f"{line}\n{code}")
+    assert said(cell).endswith(" fitted.")
+    assert "ran out" not in cell.text
+
+
+def test_an_error_that_the_cell_handled_is_no_failure(machine):
+    code = "try: block(10000)\nexcept tf.errors.ResourceExhaustedError: print('handled')"
+    cell = guarded(machine, TF_1_8).must(code)
+    assert ("handled" in cell.text, cell.causes) == (True, [])

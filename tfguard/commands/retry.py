@@ -1,0 +1,83 @@
+"""`%%tfguard retry NAME=START`: runs a cell with ever smaller values until it fits on the GPU."""
+
+import gc
+import re
+import sys
+from typing import List, Optional
+
+from tfguard.base.faults import UserError, contained
+from tfguard.base.locale import N_, _, write
+from tfguard.commands.command import Command, Request, Work
+from tfguard.commands.retry_cell import RetryCell
+from tfguard.guard import namespace
+from tfguard.guard.core import Guard
+
+
+def _retry(request: Request) -> Work:
+    match = re.fullmatch(r"([^\W\d]\w*) ?= ?([1-9][0-9]{0,17})", request.value)
+    if not match:
+        raise UserError(_("retry needs a name and a whole number. Type %%tfguard retry batch=256."))
+    cell = RetryCell(request.guard.shell, request.cell or "", match.group(1))
+    return Work(lambda: _Attempts(request.guard, cell).run(int(match.group(2))))
+
+
+class _Attempts:
+    def __init__(self, guard: Guard, cell: RetryCell) -> None:
+        self._guard, self._cell = guard, cell
+        self._lines: List[str] = []
+        self._last_need: Optional[int] = None
+
+    def run(self, value: int) -> object:
+        shell, framework = self._guard.shell, self._guard.policy.framework
+        if isinstance(getattr(sys, "last_value", None), framework.error_types()):
+            namespace.drop_tracebacks(shell)  # of the failure that led here
+        names = {*shell.user_ns, self._cell.name}
+        while True:
+            try:
+                result = self._cell.run(value)
+            except framework.error_types() as error:
+                smaller = self._smaller(error, value)
+                if not smaller:
+                    raise
+            else:
+                self._say(_("{name}={value} fitted."), value)
+                return result
+            # What the attempt made would take room from the next.
+            for name in set(shell.user_ns) - names:
+                del shell.user_ns[name]
+            gc.collect()
+            value = smaller
+
+    def _smaller(self, error: BaseException, value: int) -> Optional[int]:
+        """None if the error is to stand."""
+        with contained():
+            from tfguard.diagnosis import blame, estimate
+
+            watcher = self._guard.watcher
+            case = watcher.examine(error) if watcher else None
+            if not (watcher and case and blame.is_pool_failure(case)):
+                return None
+            found = blame.figures(case)
+            smaller = estimate.smaller_batch(found, case.aftermath, value)
+            if self._guard.host.clear_cell() and self._lines:
+                write(sys.stdout, "\n".join(self._lines))
+            if not smaller:
+                self._say(_("Even {name}={value} does not fit."), value)
+            elif found.in_use is not None and found.need == self._last_need:
+                self._say(
+                    _("{name}={value} needed just as much, so {name} is not the cause."), value
+                )
+            else:
+                self._say(_("{name}={value} ran out of GPU memory."), value)
+                self._last_need = found.need
+                watcher.drop_examined_output()
+                return smaller
+        return None
+
+    def _say(self, sentence: str, value: int) -> None:
+        self._lines.append("tfguard: " + sentence.format(name=self._cell.name, value=value))
+        write(sys.stdout, self._lines[-1])
+
+
+_HELP = N_("lower a number until the cell fits")
+RETRY = Command("retry", _retry, _HELP, 55, "NAME=START", takes_cell=True)

@@ -1,0 +1,74 @@
+"""Earlier runs have left their memory behind."""
+
+from typing import List, Optional, Sequence
+
+from tfguard.base.locale import N_, _
+from tfguard.base.untrusted import clean
+from tfguard.diagnosis import blame
+from tfguard.diagnosis.case import Case, Cause, Verdict
+from tfguard.model.findings import Remedy
+from tfguard.model.holdings import OUTPUTS, TRACEBACK, Leak
+from tfguard.model.sizes import format_size
+
+
+def _judge(case: Case) -> Optional[Verdict]:
+    leak, found = case.aftermath.leak, blame.shortage(case, "memory-leak")
+    if leak and found:
+        summary = _(
+            "TensorFlow ran out of GPU memory, because earlier runs have left {size} behind."
+        )
+        details = [*_holders(leak), found.in_words()]
+        remedies = _remedies(leak, has_failed=True)
+        return Verdict(summary.format(size=format_size(leak.size)), found.clues, details, remedies)
+    if leak and leak.bytes_per_run:
+        summary = _("Each run leaves {size} of GPU memory behind. Runs left at this rate: {count}.")
+        summary = summary.format(size=format_size(leak.bytes_per_run), count=leak.runs_left)
+        return Verdict(summary, (), _holders(leak), _remedies(leak, False), severity="warning")
+    return None
+
+
+def _holders(leak: Leak) -> List[Optional[str]]:
+    in_outputs = sum(part.size for part in leak.parts if not _variables(part.names))
+    names = [name for part in leak.parts for name in _variables(part.names)]
+    sentences = {
+        _("{size} is held by {names}."): leak.size - leak.garbage - in_outputs,
+        _("{size} is held by the results of earlier cells, in `Out`."): in_outputs,
+        _("{size} belongs to objects that no variable refers to any more."): leak.garbage,
+    }
+    listed = ", ".join(f"`{clean(name, 30)}`" for name in list(dict.fromkeys(names))[:4])
+    details: List[Optional[str]] = [
+        sentence.format(size=format_size(size), names=listed)
+        for sentence, size in sentences.items()
+        if size
+    ]
+    has_history = any(part.is_behind_history for part in leak.parts)
+    return [*details, _("What `fit` returns keeps its whole model alive.") if has_history else None]
+
+
+def _remedies(leak: Leak, has_failed: bool) -> List[Optional[Remedy]]:
+    is_kept = any(part.is_behind_history and part.names != (OUTPUTS,) for part in leak.parts)
+    release = Remedy("release", _("Free what was left"), "%tfguard release", destructive=True)
+    keep_less = Remedy("keep-less", _("Keep `model.fit(...).history`, and not the result of `fit`"))
+    top = Remedy("top", _("See which variables hold memory"), "%tfguard top")
+    if not (leak.garbage or any(part.is_left_over for part in leak.parts)):
+        return [Remedy("keep-less", _("Save the models to files, and `del` them")), top]
+    if is_kept:  # a sweep in one cell would fill the card again
+        return [keep_less, release, top] if has_failed else [release, keep_less, top]
+    return [release, top]
+
+
+def _variables(names: Sequence[str]) -> List[str]:
+    return [name for name in names if name not in (OUTPUTS, TRACEBACK)]
+
+
+MEMORY_LEAK = Cause(
+    "memory-leak",
+    N_("Repeated runs each leave GPU memory behind. Told only in a live kernel."),
+    N_(
+        "A model stays on the GPU while anything refers to it: a cell's result in Out, or the "
+        "History that fit returned. Even after that it waits for Python's garbage collector, "
+        "which does not know that the card is full. A smaller batch does not help."
+    ),
+    _judge,
+    "figures = model.fit(x, y).history\ndel model\ngc.collect()",
+)

@@ -1,0 +1,128 @@
+"""Says which call ran out of memory, and how it can need less. These remedies cost no variables."""
+
+import math
+from typing import List, NamedTuple, Optional
+
+from tfguard.base.locale import N_, _
+from tfguard.base.untrusted import clean
+from tfguard.diagnosis import estimate
+from tfguard.diagnosis import memory_signs as signs
+from tfguard.diagnosis.case import Case
+from tfguard.diagnosis.shortage import Shortage
+from tfguard.model.calls import Array, Batch, Weight
+from tfguard.model.findings import Parameters, Remedy
+from tfguard.model.sizes import format_size
+
+_STREAM = 'with tf.device("CPU"): data = tf.data.Dataset.from_tensor_slices((x, y)).batch(32)'
+_MIXED_PRECISION = 'tf.keras.mixed_precision.set_global_policy("mixed_float16")'
+_STEPS = {
+    "fit": N_("`fit` was training on batches of {size}."),
+    "validation": N_("`fit` was validating on batches of {size}."),
+    "evaluate": N_("`evaluate` was given batches of {size}."),
+    "predict": N_("`predict` was given batches of {size}."),
+    "Session.run": N_("`Session.run` was fed a batch of {size}."),
+}
+
+
+class Advice(NamedTuple):
+    details: List[Optional[str]]
+    remedies: List[Optional[Remedy]]
+
+
+def advise(case: Case, found: Shortage) -> Advice:
+    call = case.aftermath.call
+    weight = estimate.weight_at_fault(found, call)
+    if is_copying_an_array(case, found):
+        advice = _for_array(call.array)
+    elif weight:
+        advice = _for_weight(weight)
+    elif call.batch:
+        advice = _for_batch(case, found, call.batch)
+    else:
+        advice = _for_tensor(found)
+    line = _("The line was: {line}").format(line=clean(call.line, 80)) if call.line else None
+    return Advice([found.in_words(), *advice.details, line], advice.remedies)
+
+
+def is_copying_an_array(case: Case, found: Shortage) -> bool:
+    """A full pool refuses the smallest constant too, and that is not the array's fault."""
+    is_small = found.request and found.limit and found.request < found.limit / 20
+    return bool(case.found(signs.WHOLE_ARRAY)) and not is_small
+
+
+def _for_array(array: Optional[Array]) -> Advice:
+    why = _("A whole array is being copied to the GPU, so a smaller batch will not help.")
+    if array and array.name:
+        why = _(
+            "`{name}` ({size}) is being copied to the GPU whole, so a smaller batch will not help."
+        )
+        why = why.format(name=clean(array.name, 40), size=format_size(array.size))
+    split = _("A pipeline takes no `validation_split`: make a second one for `validation_data`.")
+    summary = _("Feed the data in batches, from a generator or a tf.data pipeline on the CPU")
+    return Advice(
+        [why, split if array and array.is_split else None],
+        [Remedy("stream-data", summary, _STREAM)],
+    )
+
+
+def _for_weight(weight: Weight) -> Advice:
+    why = _("The layer `{layer}` has weights of shape {shape} ({size}), whatever the batch.")
+    name = clean(weight.layer, 40)
+    why = why.format(layer=name, shape=list(weight.shape), size=format_size(weight.size))
+    summary = _("Give {layer} fewer units or fewer inputs, or use fewer such layers")
+    return Advice([why], [Remedy("smaller-model", summary.format(layer=name))])
+
+
+def _for_batch(case: Case, found: Shortage, batch: Batch) -> Advice:
+    why: List[Optional[str]] = [_(_STEPS[batch.step]).format(size=batch.size)]
+    size = estimate.smaller_batch(found, case.aftermath, batch.size)
+    if not size:
+        smaller = Remedy("smaller-model", _("Use smaller inputs or a smaller model"))
+        return Advice(why, [smaller, _mixed_precision(case, found)])
+    parameters = Parameters(batch_size=size)
+    if batch.keyword:
+        summary = _("Pass {keyword}={size}").format(keyword=batch.keyword, size=size)
+    else:
+        summary = _("Make batches of {size}").format(size=size)
+    remedies: List[Optional[Remedy]] = [Remedy("smaller-batch", summary, parameters=parameters)]
+    if case.in_live_kernel:
+        remedies.append(_retry(batch, size))
+    network = case.aftermath.call.network
+    if batch.step == "fit" and network and network.can_accumulate:
+        summary = _(
+            "To learn as with {size}, give the optimizer gradient_accumulation_steps={steps}"
+        )
+        steps = math.ceil(batch.size / size)
+        remedies.append(
+            Remedy("accumulate-gradients", summary.format(size=batch.size, steps=steps))
+        )
+    return Advice(why, [*remedies, _mixed_precision(case, found) if batch.step == "fit" else None])
+
+
+def _retry(batch: Batch, size: int) -> Remedy:
+    summary = _("Or start the cell with")
+    if not batch.variable:
+        summary = _("Or write `batch` for the number, and start the cell with")
+    argument = f"{batch.variable or 'batch'}={size}"
+    command, parameters = f"%%tfguard retry {argument}", Parameters(batch_size=size)
+    return Remedy("retry", summary, command, argument=argument, parameters=parameters)
+
+
+def _mixed_precision(case: Case, found: Shortage) -> Optional[Remedy]:
+    """Cards before Volta would compute far more slowly with it."""
+    network, capability = case.aftermath.call.network, found.gpu and found.gpu.capability
+    if not (network and network.is_float32 and capability and float(capability) >= 7):
+        return None
+    return Remedy("mixed-precision", _("Or build the model after"), _MIXED_PRECISION)
+
+
+def _for_tensor(found: Shortage) -> Advice:
+    """A shape alone does not show which length is a batch, or whether any is."""
+    why = _("The tensor has the shape {shape}.").format(shape=list(found.shape))
+    if len(found.shape) == 2 and found.shape[0] > 8192:
+        summary = _("Shrink the layer or the batch behind the tensor of shape {shape}")
+        return Advice([], [Remedy("smaller-model", summary.format(shape=list(found.shape)))])
+    remedy = Remedy("smaller-batch", _("Use a smaller batch, or a smaller model"))
+    if len(found.shape) > 1 and found.shape[0] == 1 != found.shape[1]:
+        remedy = Remedy("smaller-model", _("Use smaller inputs or a smaller model"))
+    return Advice([why if found.shape else None], [remedy])

@@ -1,0 +1,75 @@
+"""Looks into this process for what its log cannot tell: the failed call, and who holds memory."""
+
+import gc
+from dataclasses import replace
+from typing import Any, Callable, Dict, List, Optional
+
+from tfguard.base.faults import contained
+from tfguard.diagnosis import leaks
+from tfguard.frameworks.interface import Framework
+from tfguard.model.facts import Aftermath
+from tfguard.model.holdings import TRACEBACK, Holdings, Leak
+
+
+class Inspector:
+    """`shell` is None in a script. The framework may be asked only while `is_safe()`."""
+
+    def __init__(self, shell: Any, framework: Framework, is_safe: Callable[[], bool]) -> None:
+        self._shell, self._framework, self._is_safe = shell, framework, is_safe
+        self._runs: List[leaks.Run] = []
+        self._last_in_use = 0
+        self._has_warned = False
+
+    def bytes_in_use(self) -> Dict[Optional[str], int]:
+        return self._framework.bytes_in_use() if self._is_safe() else {}
+
+    def total_in_use(self) -> Optional[int]:
+        by_card = self.bytes_in_use()
+        return sum(by_card.values()) if by_card else None
+
+    def holdings(self) -> Holdings:
+        from tfguard.guard import namespace
+
+        return namespace.holdings(self._shell, self._framework.contents(), self.total_in_use())
+
+    def after_error(self, error: BaseException, is_out_of_memory: bool) -> Aftermath:
+        """A fault here costs only the detail, and never the finding."""
+        found = Aftermath()
+        if is_out_of_memory:
+            with contained():
+                found = self._who_holds_memory() if self._shell else found
+            with contained():
+                found = replace(found, call=self._framework.failed_call(error))
+                self._framework.clean_up_after(error)
+        return replace(found, tensor_bytes=max(self.bytes_in_use().values(), default=None))
+
+    def new_leak(self) -> Optional[Leak]:
+        """Call it after a cell that went well. It finds one leak at most in a kernel's life."""
+        by_card = {} if self._has_warned or not self._shell else self.bytes_in_use()
+        if not by_card:
+            return None
+        in_use = sum(by_card.values())
+        growth, self._last_in_use = in_use - self._last_in_use, in_use
+        if growth <= -leaks.SMALLEST_STEP:
+            self._runs.clear()
+        bus = max(by_card, key=by_card.__getitem__)
+        card = self._framework.initial_status().on_bus(bus)
+        free = max((card.limit_bytes or card.room_bytes) - by_card[bus], 0) if card else 0
+        if not leaks.could_matter(growth, free):
+            return None
+        source = self._shell.history_manager.input_hist_raw[-1]
+        self._runs = [*self._runs, leaks.Run(source, self.holdings())][-leaks.RUNS :]
+        leak = leaks.growing(self._runs, free)
+        self._has_warned = leak is not None
+        return leak
+
+    def _who_holds_memory(self) -> Aftermath:
+        # Objects that only refer to each other can be measured only by collecting them.
+        before = self.total_in_use() or 0
+        gc.collect()
+        holdings = self.holdings()
+        left_over = tuple(part for part in holdings.parts if part.is_left_over)
+        return Aftermath(
+            leak=Leak(left_over, garbage=max(before - (holdings.in_use or 0), 0)),
+            traceback_bytes=sum(part.size for part in holdings.parts if part.names == (TRACEBACK,)),
+        )

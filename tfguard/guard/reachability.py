@@ -1,0 +1,42 @@
+"""Finds the objects of certain types that a value keeps alive.
+
+It follows the garbage collector's own view, so no property or `__getattr__` of the user's runs.
+Each level is handled in bulk by built-in functions, since there may be a million objects.
+"""
+
+import gc
+import sys
+from itertools import compress
+from types import ModuleType
+from typing import Any, Iterable, List, Set, Tuple
+
+
+class Search:
+    """It looks into no module or class, nothing in `shared`, and nothing of a type in `closed`."""
+
+    def __init__(
+        self, wanted: Tuple[type, ...], closed: Tuple[type, ...], shared: Iterable[object]
+    ) -> None:
+        self._wanted, self._closed = wanted, (*closed, ModuleType, type)
+        modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
+        self._fruitless: Set[int] = {*map(id, shared), *map(id, map(vars, modules))}
+
+    def run(self, values: List[Any]) -> List[Any]:
+        found: List[Any] = []
+        seen: Set[int] = set()
+        while values:
+            types = set(map(type, values))
+            found += _of_types(values, {t for t in types if issubclass(t, self._wanted)})
+            values = _of_types(values, {t for t in types if not issubclass(t, self._closed)})
+            new = dict(zip(map(id, values), values))
+            for known in seen.intersection(new) | self._fruitless.intersection(new):
+                del new[known]
+            seen.update(new)
+            values = list(filter(gc.is_tracked, gc.get_referents(*new.values())))
+        if not found:  # so that data which several names share is searched once
+            self._fruitless |= seen
+        return list(dict(zip(map(id, found), found)).values())
+
+
+def _of_types(values: List[Any], types: Set[type]) -> List[Any]:
+    return list(compress(values, map(types.__contains__, map(type, values)))) if types else []

@@ -1,0 +1,53 @@
+"""The call that failed, as its traceback shows it. Nothing here is a guess."""
+
+from dataclasses import dataclass
+from typing import Optional, Tuple
+
+from tfguard.model.states import Step
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`keyword` is the argument that sets it, unless it comes with the data.
+
+    `variable` is the user's name for it, if the cell has one.
+    """
+
+    step: Step
+    size: int
+    keyword: Optional[str] = None
+    variable: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class Weight:
+    layer: str
+    shape: Tuple[int, ...]
+    size: int
+
+
+@dataclass(frozen=True)
+class Network:
+    """A Keras model. `sample_bytes` has what each layer produces for one sample."""
+
+    weights: Tuple[Weight, ...] = ()
+    sample_bytes: Tuple[int, ...] = ()
+    is_compiled_by_xla: bool = False
+    is_float32: bool = True
+    can_accumulate: bool = False  # gradients over several batches, by an optimizer's argument
+
+
+@dataclass(frozen=True)
+class Array:
+    name: Optional[str]
+    size: int
+    is_split: bool = False  # by `validation_split`
+
+
+@dataclass(frozen=True)
+class FailedCall:
+    line: str = ""  # of the user's own code
+    batch: Optional[Batch] = None
+    network: Optional[Network] = None
+    new_weight: Optional[Weight] = None  # that was being made
+    array: Optional[Array] = None  # the largest that the framework had been handed
