@@ -14,11 +14,11 @@ VGG16 = (
     f"{KERAS}model = keras.applications.VGG16(weights=None)\n{COMPILE}"
     "x, y = np.zeros((512, 224, 224, 3), 'float32'), np.zeros(512, 'int32')"
 )
-# The simulator lacks cuDNN's own LSTM, which Keras uses only with tanh.
+# The simulator can run neither cuDNN's own LSTM, which Keras uses with tanh, nor a loop under XLA.
 LSTM = (
     f"{KERAS}model = keras.Sequential([keras.Input((500,)), L.Embedding(1000, 512),"
     f" L.LSTM(512, 'softsign'), L.Dense(10, 'softmax')])\n{COMPILE}"
-    "x, y = np.zeros((4096, 500), 'int32'), np.zeros(4096, 'int32')"
+    "model.jit_compile = False\nx, y = np.zeros((4096, 500), 'int32'), np.zeros(4096, 'int32')"
 )
 TRANSFORMER = (
     KERAS

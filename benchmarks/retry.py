@@ -10,7 +10,7 @@ from tests.live.cells import guarded
 from tools.testbed.machine import Machine
 from tools.testbed.stacks import TF_2_10, TF_2_22
 
-MODELS = {"VGG16": (VGG16, 512), "LSTM": (LSTM, 2048), "transformer": (TRANSFORMER, 2048)}
+MODELS = {"VGG16": (VGG16, 512), "LSTM": (LSTM, 4096), "transformer": (TRANSFORMER, 2048)}
 
 
 def run(stack, model, cell):

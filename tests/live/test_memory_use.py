@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from benchmarks.failures import BUILD_AND_FIT, KERAS, WIDE
-from tests.live.cells import finding, guarded, on, said
+from benchmarks.failures import BUILD_AND_FIT, FIT, KERAS, WIDE
+from tests.live.cells import finding, guarded, on, said, stock
 from tools.testbed.stacks import TF_1_8, TF_2_10, TF_2_22
 
 IN_USE = "tf.config.experimental.get_memory_info('GPU:0')['current'] >> 20"
@@ -111,6 +111,26 @@ def test_the_finding_names_the_call_and_offers_retry_for_the_users_own_name(mach
     cell = kernel.must(f"{line}\n{code}")
     assert said(cell).endswith(" fitted.")
     assert "ran out" not in cell.text
+
+
+def test_weights_that_xla_freed_come_back_and_the_model_can_be_deleted(simulate, machine):
+    start = WIDE + "\nmodel.set_weights([w + 7 for w in model.get_weights()]); import gc"
+    fit, delete = (
+        FIT.format(batch_size=1024),
+        "del model; keras.backend.clear_session(); gc.collect()",
+    )
+    plain, kernel = stock(simulate(), TF_2_22), guarded(machine, TF_2_22)
+    plain.must(start), kernel.must(start + "; before = model.get_weights()")
+    failing = plain.start(fit)
+    assert "tfguard has put them back" in finding(kernel.run(fit))
+    assert plain.finish(failing).error == "ResourceExhaustedError"
+
+    kernel.must("others = [tf.constant(np.full(w.shape, 1, 'float32')) + 0 for w in before]")
+    assert kernel.value("all((a == b).all() for a, b in zip(before, model.get_weights()))")
+    kernel.must(FIT.format(batch_size=8))
+    for each in (plain, kernel):
+        each.run("1 / 0")  # in place of the traceback that holds the model
+    assert (plain.run(delete).died, kernel.run(delete).died) == (True, False)
 
 
 def test_an_error_that_the_cell_handled_is_no_failure(machine):

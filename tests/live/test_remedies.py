@@ -150,7 +150,7 @@ def test_release_frees_what_tracebacks_and_outputs_pin(machine, stack):
     reply = said(kernel.answer("%tfguard release", "y"))
     assert kernel.value(in_use) < 100
     assert "1.2 GiB went back to TensorFlow's pool" in reply
-    assert reply.endswith("64 MiB kept 8 MiB layer")
+    assert "64 MiB kept 8 MiB layer" in reply
 
 
 def test_release_never_starts_tensorflow(machine):

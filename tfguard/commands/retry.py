@@ -54,10 +54,12 @@ class _Attempts:
             from tfguard.diagnosis import blame, estimate
 
             watcher = self._guard.watcher
-            case = watcher.examine(error) if watcher else None
-            if not (watcher and case and blame.is_pool_failure(case)):
+            if watcher is None:
                 return None
+            case = watcher.examine(error)
             found = blame.figures(case)
+            if found.failure != "pool":
+                return None
             smaller = estimate.smaller_batch(found, case.aftermath, value)
             if self._guard.host.clear_cell() and self._lines:
                 write(sys.stdout, "\n".join(self._lines))

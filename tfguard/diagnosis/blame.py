@@ -24,10 +24,6 @@ def shortage(case: Case, cause: str) -> Optional[Shortage]:
     return found if found.clues and not is_handled and _culprit(case, found) == cause else None
 
 
-def is_pool_failure(case: Case) -> bool:
-    return _failure(case)[0] == "pool"
-
-
 def figures(case: Case) -> Shortage:
     failure, clues = _failure(case)
     gpu, allowance = _card(case, failure)

@@ -41,7 +41,9 @@ def advise(case: Case, found: Shortage) -> Advice:
     else:
         advice = _for_tensor(found)
     line = _("The line was: {line}").format(line=clean(call.line, 80)) if call.line else None
-    return Advice([found.in_words(), *advice.details, line], advice.remedies)
+    restored = _("XLA freed the model's weights as it failed, and tfguard has put them back.")
+    details = [found.in_words(), *advice.details, restored if case.aftermath.has_restored else None]
+    return Advice([*details, line], advice.remedies)
 
 
 def is_copying_an_array(case: Case, found: Shortage) -> bool:

@@ -87,8 +87,11 @@ class Framework(ABC):
     def failed_call(self, error: BaseException) -> FailedCall: ...
 
     @abstractmethod
-    def clean_up_after(self, error: BaseException) -> None:
-        """Drops what the failed call has cached, and what would make the next one fail too."""
+    def recover(self, error: BaseException, freed: Optional[int]) -> bool:
+        """Undoes what would make the next call fail too. Says whether it has restored weights.
+
+        `freed` is how much less is in use now than when the memory ran out.
+        """
 
     @abstractmethod
     def contents(self) -> Optional[Contents]:

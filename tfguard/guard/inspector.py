@@ -2,13 +2,16 @@
 
 import gc
 from dataclasses import replace
-from typing import Any, Callable, Dict, List, Optional
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional
 
 from tfguard.base.faults import contained
 from tfguard.diagnosis import leaks
 from tfguard.frameworks.interface import Framework
 from tfguard.model.facts import Aftermath
 from tfguard.model.holdings import TRACEBACK, Holdings, Leak
+
+if TYPE_CHECKING:
+    from tfguard.diagnosis.shortage import Shortage
 
 
 class Inspector:
@@ -32,16 +35,20 @@ class Inspector:
 
         return namespace.holdings(self._shell, self._framework.contents(), self.total_in_use())
 
-    def after_error(self, error: BaseException, is_out_of_memory: bool) -> Aftermath:
+    def after_error(self, error: BaseException, shortage: "Shortage") -> Aftermath:
         """A fault here costs only the detail, and never the finding."""
-        found = Aftermath()
-        if is_out_of_memory:
-            with contained():
-                found = self._who_holds_memory() if self._shell else found
+        found, has_restored = Aftermath(), False
+        if shortage.failure == "pool":
+            if self._shell:
+                with contained():  # first, while nothing else has been allocated or freed
+                    then, now = shortage.in_use, self._on_fullest_card()
+                    freed = None if then is None or now is None else then - now
+                    has_restored = self._framework.recover(error, freed)
+                with contained():
+                    found = self._who_holds_memory()
             with contained():
                 found = replace(found, call=self._framework.failed_call(error))
-                self._framework.clean_up_after(error)
-        return replace(found, tensor_bytes=max(self.bytes_in_use().values(), default=None))
+        return replace(found, tensor_bytes=self._on_fullest_card(), has_restored=has_restored)
 
     def new_leak(self) -> Optional[Leak]:
         """Call it after a cell that went well. It finds one leak at most in a kernel's life."""
@@ -62,6 +69,9 @@ class Inspector:
         leak = leaks.growing(self._runs, free)
         self._has_warned = leak is not None
         return leak
+
+    def _on_fullest_card(self) -> Optional[int]:
+        return max(self.bytes_in_use().values(), default=None)
 
     def _who_holds_memory(self) -> Aftermath:
         # Objects that only refer to each other can be measured only by collecting them.

@@ -183,7 +183,7 @@ class Watcher:
         facts, aftermath = self._flight.facts(), Aftermath(failed=False)
         own = [each for each in relevance.chain(error) if message_of(each) is not None]
         if own:
-            aftermath = self._inspector.after_error(own[0], blame.is_pool_failure(case))
+            aftermath = self._inspector.after_error(own[0], blame.figures(case))
         return Case(case.clues, facts, None, aftermath)
 
     def _has_just_moved_to_cpu(self) -> bool:

@@ -42,6 +42,7 @@ class Aftermath:
     tensor_bytes: Optional[int] = None  # on the fullest card
     leak: Optional[Leak] = None
     traceback_bytes: Optional[int] = None  # that nothing else holds
+    has_restored: bool = False  # weights that the failure had freed
 
 
 @dataclass(frozen=True)

@@ -111,10 +111,10 @@ class TensorFlow(Framework):
 
         return failed_call.read(error)
 
-    def clean_up_after(self, error: BaseException) -> None:
-        from tfguard.frameworks.tensorflow import failed_call
+    def recover(self, error: BaseException, freed: Optional[int]) -> bool:
+        from tfguard.frameworks.tensorflow import recovery
 
-        failed_call.finish_fit(error)
+        return recovery.after_fit(error, freed)
 
     def contents(self) -> Optional[Contents]:
         from tfguard.frameworks.tensorflow.contents import TensorFlowContents

@@ -17,7 +17,7 @@ _STEPS: Mapping[str, Step] = {"fit": "fit", "evaluate": "evaluate", "predict": "
 
 def read(error: BaseException) -> FailedCall:
     frames = _frames(error)
-    steps = _steps(frames)
+    steps = keras_steps(error)
     # The line that called `fit`, and not one in a layer that `fit` called.
     inside = frames[: frames.index(steps[-1])] if steps else []
     listed = traceback.walk_tb(error.__traceback__)
@@ -32,13 +32,9 @@ def read(error: BaseException) -> FailedCall:
     )
 
 
-def finish_fit(error: BaseException) -> None:
-    """Keras 2 keeps its validation batches after an error, and would ignore a new batch size."""
-    for frame in _steps(_frames(error)):
-        vars(frame.f_locals["self"]).pop("_eval_data_handler", None)
-
-
-def _steps(frames: List[FrameType]) -> List[FrameType]:
+def keras_steps(error: BaseException) -> List[FrameType]:
+    """The frames of `fit`, `evaluate` and `predict`, innermost first."""
+    frames = _frames(error)
     models = keras_models.classes("models", "Model")
     return [f for f in frames if f.f_code.co_name in _STEPS and _is_method(f, models)]
 
