@@ -20,13 +20,14 @@ LSTM = (
     f" L.LSTM(512, 'softsign'), L.Dense(10, 'softmax')])\n{COMPILE}"
     "model.jit_compile = False\nx, y = np.zeros((4096, 500), 'int32'), np.zeros(4096, 'int32')"
 )
+# Conv1D for Dense, which on a sequence computes its shapes on the GPU. The simulator cannot.
 TRANSFORMER = (
     KERAS
     + """tokens = keras.Input((512,), dtype='int32')
 h = L.Embedding(1000, 128)(tokens)
 for _ in range(2):
     h = L.LayerNormalization()(h + L.MultiHeadAttention(8, 16)(h, h))
-    h = L.LayerNormalization()(h + L.Dense(128)(L.Dense(512, 'relu')(h)))
+    h = L.LayerNormalization()(h + L.Conv1D(128, 1)(L.Conv1D(512, 1, activation='relu')(h)))
 model = keras.Model(tokens, L.Dense(10, 'softmax')(L.Flatten()(h)))
 x, y = np.zeros((2048, 512), 'int32'), np.zeros(2048, 'int32')
 """

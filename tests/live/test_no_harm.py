@@ -79,5 +79,5 @@ def test_a_fault_inside_tfguard_is_one_warning_and_no_failed_cell(machine):
     assert all(cell.ok for cell in cells)
     assert "".join(cell.text for cell in cells).count("internal fault") == 1
     report = machine.run(TF_1_8, "-m", "tfguard", "report").stdout
-    assert all(f"in {function}\n" in report for function in ("_measure", "report"))
+    assert all(f"in {function}\n" in report for function in ("_measure", "_case"))
     assert take_faults(machine.home).count("Traceback") == 2

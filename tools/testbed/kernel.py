@@ -199,7 +199,8 @@ class Kernel:
         return self._reply(self.client.complete(code))["matches"]
 
     def restart(self, now=False):
-        self.manager.restart_kernel(now=now)
+        # A request to shut down would wait in its queue, and end the next kernel in place of this.
+        self.manager.restart_kernel(now=now or is_dead(self.process))
         self.connect()
 
     def close(self):
