@@ -75,7 +75,12 @@ def test_a_leak_is_told_once_before_the_card_is_full_and_release_cures_it(
     assert re.search(r"leaves 1\.[56] GiB .* Runs left at this rate: 1\.", finding(cells[2]))
     assert holder in finding(cells[2])
     assert kernel.value(IN_USE) > 6000
+    kernel.must(
+        "small = keras.Sequential([L.Dense(1)]); small.compile('sgd', 'mse')\n"
+        "kept = small.fit(np.zeros((8, 1)), np.zeros(8), verbose=0)"
+    )
     kernel.answer("%tfguard release", "y")
+    assert kernel.value("kept.model is small")
     assert kernel.value(IN_USE) < 1600
     assert kernel.value("all('loss' in each.history for each in histories.values())")
 
@@ -101,6 +106,17 @@ def test_retry_ends_at_any_other_error_and_refuses_what_it_cannot_help(machine):
     assert kernel.value("runs") == [8, 8, 8]
 
 
+def test_retry_sees_the_failure_that_a_magic_printed(machine):
+    kernel = guarded(machine, TF_2_22)
+    cell = kernel.must("%%tfguard retry n=8000\n%%capture\n(lambda t: block(n))(block(1500))")
+    assert said(cell).endswith(f"n={kernel.value('n')} fitted.")
+    assert (kernel.value("n") < 8000, cell.text.count("ran out of GPU"), cell.causes) == (
+        True,
+        1,
+        [],
+    )
+
+
 def test_the_finding_names_the_call_and_offers_retry_for_the_users_own_name(machine):
     kernel = guarded(machine, TF_2_22)
     kernel.must(WIDE + "\nSIZE = 1024")
@@ -111,6 +127,7 @@ def test_the_finding_names_the_call_and_offers_retry_for_the_users_own_name(mach
     cell = kernel.must(f"{line}\n{code}")
     assert said(cell).endswith(" fitted.")
     assert "ran out" not in cell.text
+    assert "batches of 1024" in finding(kernel.run("model.predict(x, steps=1, verbose=0);"))
 
 
 def test_weights_that_xla_freed_come_back_and_the_model_can_be_deleted(simulate, machine):
@@ -127,7 +144,8 @@ def test_weights_that_xla_freed_come_back_and_the_model_can_be_deleted(simulate,
 
     kernel.must("others = [tf.constant(np.full(w.shape, 1, 'float32')) + 0 for w in before]")
     assert kernel.value("all((a == b).all() for a, b in zip(before, model.get_weights()))")
-    kernel.must(FIT.format(batch_size=8))
+    retried = kernel.must("%%tfguard retry n=1024\n" + FIT.format(batch_size="n"))
+    assert "tfguard has put them back" in said(retried)
     for each in (plain, kernel):
         each.run("1 / 0")  # in place of the traceback that holds the model
     assert (plain.run(delete).died, kernel.run(delete).died) == (True, False)

@@ -1,6 +1,7 @@
 """Which remedy comes first, decided from plain figures."""
 
 import gc
+import tracemalloc
 from dataclasses import replace
 
 import pytest
@@ -95,6 +96,13 @@ def test_the_array_is_named_unless_the_pool_was_full_anyway():
     assert diagnose(full_pool(1, 6100, "_EagerConst"))[0].remedies[0].id != "stream-data"
 
 
+@pytest.mark.parametrize(("size", "is_blamed"), [(MIB, False), (64 * MIB, True)])
+def test_a_new_layer_is_blamed_unless_the_pool_was_full_anyway(size, is_blamed):
+    call = FailedCall(new_weight=Weight("dense_3", (size // 4,), size))
+    (finding,) = diagnose(full_pool(size // MIB, 6100), call=call)
+    assert ("dense_3" in finding.remedies[0].summary) == is_blamed
+
+
 def test_a_repeat_is_one_with_nothing_new():
     first, same, other = (diagnose(full_pool(size, 0))[0] for size in (7000, 7000, 9000))
     assert (relevance.is_repeat(same, first), relevance.is_repeat(other, first)) == (True, False)
@@ -128,3 +136,14 @@ def test_a_search_ends_on_cycles_and_stays_out_of_modules_and_shared_objects():
     shared, cycle = [far], [gc, lambda default=near: None]
     cycle += [cycle, shared]
     assert Search((Wanted,), (), [shared]).run([cycle]) == [near]
+
+
+def test_a_search_opens_a_list_once_however_many_refer_to_it():
+    words = [str(number) for number in range(2000)]
+    rows = [[words] for _ in range(2000)]
+    tracemalloc.start()
+    try:
+        assert Search((float,), (), []).run([rows]) == []
+        assert tracemalloc.get_traced_memory()[1] < 4 * MIB  # and 32 MB if once for each
+    finally:
+        tracemalloc.stop()

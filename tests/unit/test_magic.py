@@ -31,6 +31,8 @@ def policy(magic):
         ("retry n=8", "print(dict(n=1))", "never reads n"),
         ("retry n=8", "print(lambda n: n)", "never reads n"),
         ("retry n=8", "n = 2 * 4\nprint(n)", "sets n itself"),
+        ("retry n=8", "%%time\nn = 512\nprint(n)", "sets n itself"),
+        ("retry In=8", "print(In)", "In holds something else"),
         ("retry n=0", "print(n)", "a name and a whole number"),
         ("retry", "print(n)", "a name and a whole number"),
         ("retry n=8", None, "%%tfguard retry NAME=START"),
@@ -42,10 +44,26 @@ def test_retry_refuses_before_it_runs_anything(magic, capsys, text, cell, refusa
     assert capsys.readouterr().out == ""
 
 
-@pytest.mark.parametrize("cell", ["print(n)", "n = 512  # mine\nprint(n)", "%time print(n)"])
+@pytest.mark.parametrize(
+    "cell", ["print(n)", "n = 512  # mine\nprint(n)", "%time print(n)", "%%time\nprint(\nn)"]
+)
 def test_retry_runs_the_cell_with_its_value(magic, cell):
     lines = magic("retry n ＝ 8", cell).splitlines()
     assert (lines[0], lines[-1]) == ("8", "tfguard: n=8 fitted.")
+
+
+def test_retry_leaves_text_and_keywords_as_they_are(magic):
+    cell = 'print(dict(\nn = 3\n), """\nn = 4\n""", n)'
+    assert magic("retry n=8", cell).startswith("{'n': 3} \nn = 4\n 8\n")
+
+
+def test_retry_takes_a_name_that_a_called_function_reads(magic, shell):
+    shell.ex("def step(): return (lambda: n)()\ndef train(): print(step())")
+    assert magic("retry n=8", "train()").splitlines() == ["8", "tfguard: n=8 fitted."]
+
+
+def test_retry_does_not_say_fitted_after_an_error_that_a_magic_printed(magic):
+    assert "fitted" not in magic("retry n=8", "%%capture\nn / 0")
 
 
 def test_warm_goes_with_any_value(magic):

@@ -1,5 +1,7 @@
 """`release`: drops what the last traceback, the output cache and results of `fit` keep alive."""
 
+import gc
+
 from tfguard.base.locale import N_, _
 from tfguard.commands.command import Button, Command, Question, Reply, Request
 from tfguard.guard import namespace
@@ -19,10 +21,11 @@ def _release(request: Request) -> Question:
 
     def run() -> Reply:
         before, contents = guard.inspector.total_in_use(), guard.policy.framework.contents()
-        if has_old_models and contents:
-            namespace.detach_models(guard.shell, contents)
         namespace.drop_outputs(guard.shell)
         namespace.drop_tracebacks(guard.shell)
+        if has_old_models and contents:
+            namespace.detach_models(guard.shell, contents)
+            gc.collect()
         after = guard.inspector.holdings()
         if before is None or after.in_use is None:
             text = _("Released. This TensorFlow does not say how much went back to its pool.")

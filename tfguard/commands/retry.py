@@ -29,20 +29,29 @@ class _Attempts:
 
     def run(self, value: int) -> object:
         shell, framework = self._guard.shell, self._guard.policy.framework
-        if isinstance(getattr(sys, "last_value", None), framework.error_types()):
+        if isinstance(_printed_error(), framework.memory_errors()):
             namespace.drop_tracebacks(shell)  # of the failure that led here
         names = {*shell.user_ns, self._cell.name}
         while True:
+            earlier = _printed_error()
             try:
                 result = self._cell.run(value)
-            except framework.error_types() as error:
+                # Magics such as %run and %time print an error, and go on.
+                printed = None if _printed_error() is earlier else _printed_error()
+                if isinstance(printed, framework.memory_errors()):
+                    raise printed
+            except framework.memory_errors() as error:
                 smaller = self._smaller(error, value)
                 if not smaller:
                     raise
             else:
-                self._say(_("{name}={value} fitted."), value)
+                if printed is None:
+                    self._say(_("{name}={value} fitted."), value)
                 return result
             # What the attempt made would take room from the next.
+            if _printed_error() is not earlier:
+                result = printed = None
+                namespace.drop_tracebacks(shell)
             for name in set(shell.user_ns) - names:
                 del shell.user_ns[name]
             gc.collect()
@@ -51,7 +60,7 @@ class _Attempts:
     def _smaller(self, error: BaseException, value: int) -> Optional[int]:
         """None if the error is to stand."""
         with contained():
-            from tfguard.diagnosis import blame, estimate
+            from tfguard.diagnosis import blame, estimate, using_less
 
             watcher = self._guard.watcher
             if watcher is None:
@@ -63,6 +72,8 @@ class _Attempts:
             smaller = estimate.smaller_batch(found, case.aftermath, value)
             if self._guard.host.clear_cell() and self._lines:
                 write(sys.stdout, "\n".join(self._lines))
+            if case.aftermath.has_restored:
+                self._say(_(using_less.RESTORED), value)
             if not smaller:
                 self._say(_("Even {name}={value} does not fit."), value)
             elif found.in_use is not None and found.need == self._last_need:
@@ -79,6 +90,10 @@ class _Attempts:
     def _say(self, sentence: str, value: int) -> None:
         self._lines.append("tfguard: " + sentence.format(name=self._cell.name, value=value))
         write(sys.stdout, self._lines[-1])
+
+
+def _printed_error() -> Optional[BaseException]:
+    return getattr(sys, "last_value", None)
 
 
 _HELP = N_("lower a number until the cell fits")

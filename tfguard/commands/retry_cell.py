@@ -1,9 +1,11 @@
 """A cell that can be run again and again, each time with another value for one name."""
 
 import ast
+import numbers
 import re
 import symtable
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, Dict, Iterator, Set
 
 from tfguard.base.faults import UserError
 from tfguard.base.locale import _
@@ -12,18 +14,23 @@ from tfguard.base.locale import _
 class RetryCell:
     def __init__(self, shell: Any, source: str, name: str) -> None:
         self.name, self._shell = name, shell
-        # The line `batch = 512` would undo each attempt, so it gives way.
-        setting = rf"(?m)^{name}[ \t]*=[ \t]*\d+(?=[ \t]*(#|;|$))"
-        self._source = re.sub(setting, "pass", shell.transform_cell(source))
+        self._source = shell.transform_cell(source)
+        if not isinstance(shell.user_ns.get(name, 0), numbers.Integral):
+            refusal = _("{name} holds something else, so nothing was run. Choose another name.")
+            raise UserError(refusal.format(name=name))
         try:
+            self._source = _without_setting(self._source, name)
             table = symtable.symtable(self._source, "<cell>", "exec")
         except SyntaxError:  # running it shows the error as Python does
             return
-        if name in table.get_identifiers() and table.lookup(name).is_assigned():
+        # A magic such as %time keeps its code in a string.
+        in_magics = "\n".join(re.findall(r"_magic\(.*", self._source)).replace(r"\n", "\n")
+        is_assigned = name in table.get_identifiers() and table.lookup(name).is_assigned()
+        if is_assigned or re.search(rf"""(?m)(^|, ['"]){name} *= *\d+ *(#|;|$)""", in_magics):
             refusal = _("The cell sets {name} itself, so nothing was run. Remove that line.")
             raise UserError(refusal.format(name=name))
-        # A magic such as %time keeps its code in a string.
-        if not (_reads(table, name) or re.search(rf"_magic\(.*\b{name}\b(?!\s*=)", self._source)):
+        read = {*_global_reads(table), *re.findall(r"\b\w+\b(?!\s*=)", in_magics)}
+        if name not in _with_reads_of_functions(read, shell.user_global_ns):
             refusal = _("The cell never reads {name}, so nothing was run. Use it for the number.")
             raise UserError(refusal.format(name=name))
 
@@ -41,9 +48,38 @@ class RetryCell:
         return eval(code, shell.user_global_ns, names)
 
 
-def _reads(table: symtable.SymbolTable, name: str) -> bool:
-    if name in table.get_identifiers():
-        symbol = table.lookup(name)
+def _without_setting(source: str, name: str) -> str:
+    """The line `batch = 512` would undo each attempt, so it gives way."""
+    lines = source.split("\n")
+    setting = rf"^{name}[ \t]*=[ \t]*\d+(?=[ \t]*(#|;|$))"
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.Assign):
+            lines[node.lineno - 1] = re.sub(setting, "pass", lines[node.lineno - 1])
+    return "\n".join(lines)
+
+
+def _global_reads(table: symtable.SymbolTable) -> Iterator[str]:
+    for symbol in table.get_symbols():
         if symbol.is_referenced() and (table.get_type() == "module" or symbol.is_global()):
-            return True
-    return any(_reads(child, name) for child in table.get_children())
+            yield symbol.get_name()
+    for child in table.get_children():
+        yield from _global_reads(child)
+
+
+def _with_reads_of_functions(names: Set[str], variables: Dict[str, Any]) -> Set[str]:
+    """A cell that only calls `train()` reads what that function reads."""
+    found, waiting = set(names), list(names)
+    while waiting:
+        value = variables.get(waiting.pop())
+        if type(value) is FunctionType and value.__globals__ is variables:
+            new = set(_names_in(value.__code__)) - found
+            found |= new
+            waiting += new
+    return found
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)

@@ -40,8 +40,10 @@ def step_bytes(found: Shortage, aftermath: Aftermath, size: int) -> int:
 
 def weight_at_fault(found: Shortage, call: FailedCall) -> Optional[Weight]:
     """The largest weight, if it is the model and not the batch that fills the card."""
-    if call.new_weight or not (call.network and call.network.weights):
-        return call.new_weight
+    if call.new_weight:  # a full pool refuses the smallest layer too
+        return call.new_weight if call.new_weight.size >= (found.limit or 0) / 1000 else None
+    if not (call.network and call.network.weights):
+        return None
     weights, outputs = call.network.weights, activations(call)
     is_a_weight = any(found.shape == weight.shape for weight in weights)
     total, limit = sum(weight.size for weight in weights), found.limit or 0

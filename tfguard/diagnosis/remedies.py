@@ -95,3 +95,7 @@ def _setting(case: Case, remedy: Remedy, key: str, value: object) -> Remedy:
         if key == "memory" and case.facts.policy.source == "notebook":  # which wins over a flag
             command = f'tfguard.protect(memory="{value}")'
     return replace(remedy, command=command, needs_restart=case.in_live_kernel, argument=str(value))
+
+
+def top() -> Remedy:
+    return Remedy("top", _("See which variables hold memory"), "%tfguard top")

@@ -5,7 +5,7 @@ from typing import List, NamedTuple, Optional
 
 from tfguard.base.locale import N_, _
 from tfguard.base.untrusted import clean
-from tfguard.diagnosis import estimate
+from tfguard.diagnosis import estimate, remedies
 from tfguard.diagnosis import memory_signs as signs
 from tfguard.diagnosis.case import Case
 from tfguard.diagnosis.shortage import Shortage
@@ -13,6 +13,7 @@ from tfguard.model.calls import Array, Batch, Weight
 from tfguard.model.findings import Parameters, Remedy
 from tfguard.model.sizes import format_size
 
+RESTORED = N_("XLA freed the model's weights as it failed, and tfguard has put them back.")
 _STREAM = 'with tf.device("CPU"): data = tf.data.Dataset.from_tensor_slices((x, y)).batch(32)'
 _MIXED_PRECISION = 'tf.keras.mixed_precision.set_global_policy("mixed_float16")'
 _STEPS = {
@@ -36,14 +37,15 @@ def advise(case: Case, found: Shortage) -> Advice:
         advice = _for_array(call.array)
     elif weight:
         advice = _for_weight(weight)
+    elif call.new_weight and case.in_live_kernel:
+        advice = Advice([], [remedies.top(), _smaller_model()])
     elif call.batch:
         advice = _for_batch(case, found, call.batch)
     else:
         advice = _for_tensor(found)
     line = _("The line was: {line}").format(line=clean(call.line, 80)) if call.line else None
-    restored = _("XLA freed the model's weights as it failed, and tfguard has put them back.")
-    details = [found.in_words(), *advice.details, restored if case.aftermath.has_restored else None]
-    return Advice([*details, line], advice.remedies)
+    restored = _(RESTORED) if case.aftermath.has_restored else None
+    return Advice([found.in_words(), *advice.details, restored, line], advice.remedies)
 
 
 def is_copying_an_array(case: Case, found: Shortage) -> bool:
@@ -79,26 +81,27 @@ def _for_batch(case: Case, found: Shortage, batch: Batch) -> Advice:
     why: List[Optional[str]] = [_(_STEPS[batch.step]).format(size=batch.size)]
     size = estimate.smaller_batch(found, case.aftermath, batch.size)
     if not size:
-        smaller = Remedy("smaller-model", _("Use smaller inputs or a smaller model"))
-        return Advice(why, [smaller, _mixed_precision(case, found)])
+        return Advice(why, [_smaller_model(), _mixed_precision(case, found)])
     parameters = Parameters(batch_size=size)
     if batch.keyword:
         summary = _("Pass {keyword}={size}").format(keyword=batch.keyword, size=size)
     else:
         summary = _("Make batches of {size}").format(size=size)
-    remedies: List[Optional[Remedy]] = [Remedy("smaller-batch", summary, parameters=parameters)]
+    offers: List[Optional[Remedy]] = [Remedy("smaller-batch", summary, parameters=parameters)]
     if case.in_live_kernel:
-        remedies.append(_retry(batch, size))
+        offers.append(_retry(batch, size))
     network = case.aftermath.call.network
     if batch.step == "fit" and network and network.can_accumulate:
         summary = _(
             "To learn as with {size}, give the optimizer gradient_accumulation_steps={steps}"
         )
         steps = math.ceil(batch.size / size)
-        remedies.append(
-            Remedy("accumulate-gradients", summary.format(size=batch.size, steps=steps))
-        )
-    return Advice(why, [*remedies, _mixed_precision(case, found) if batch.step == "fit" else None])
+        offers.append(Remedy("accumulate-gradients", summary.format(size=batch.size, steps=steps)))
+    return Advice(why, [*offers, _mixed_precision(case, found) if batch.step == "fit" else None])
+
+
+def _smaller_model() -> Remedy:
+    return Remedy("smaller-model", _("Use smaller inputs or a smaller model"))
 
 
 def _retry(batch: Batch, size: int) -> Remedy:
@@ -126,5 +129,5 @@ def _for_tensor(found: Shortage) -> Advice:
         return Advice([], [Remedy("smaller-model", summary.format(shape=list(found.shape)))])
     remedy = Remedy("smaller-batch", _("Use a smaller batch, or a smaller model"))
     if len(found.shape) > 1 and found.shape[0] == 1 != found.shape[1]:
-        remedy = Remedy("smaller-model", _("Use smaller inputs or a smaller model"))
+        remedy = _smaller_model()
     return Advice([why if found.shape else None], [remedy])

@@ -80,8 +80,8 @@ class Framework(ABC):
         """By bus, where it is known. Ask only while the recorder drains fd 2, or it may hang."""
 
     @abstractmethod
-    def error_types(self) -> Tuple[Type[BaseException], ...]:
-        """Those that its operations raise."""
+    def memory_errors(self) -> Tuple[Type[BaseException], ...]:
+        """Those that a lack of GPU memory can raise. Some have other causes too."""
 
     @abstractmethod
     def failed_call(self, error: BaseException) -> FailedCall: ...

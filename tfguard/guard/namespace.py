@@ -41,10 +41,16 @@ def holdings(shell: Any, contents: Optional[Contents], in_use: Optional[int]) ->
 
 
 def detach_models(shell: Any, contents: Contents) -> None:
-    """From the results of `fit`, which keep their figures."""
-    search = Search(contents.history_types, contents.buffer_types, _shared(shell, contents))
-    for history in search.run([value for values in _roots(shell).values() for value in values]):
-        contents.detach_model(history)
+    """From the results of `fit`, which keep their figures. A model that is in use stays."""
+    types, shared = contents.buffer_types + contents.history_types, _shared(shell, contents)
+    direct = Search(types, types, shared).run([v for each in _roots(shell).values() for v in each])
+    in_use, behind = (
+        set(map(id, direct)),
+        Search(contents.buffer_types, contents.buffer_types, shared),
+    )
+    for value in direct:
+        if _is_history(contents, value) and not in_use.issuperset(map(id, behind.run([value]))):
+            contents.detach_model(value)
 
 
 def drop_outputs(shell: Any) -> None:

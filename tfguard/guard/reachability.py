@@ -29,8 +29,6 @@ class Search:
             found += _of_types(values, {t for t in types if issubclass(t, self._wanted)})
             closed = {t for t in types if issubclass(t, self._closed)}
             values = _of_types(values, types - closed) if closed else values
-            if not self._lead_further(values):
-                break
             new = dict(zip(map(id, values), values))
             for known in seen.intersection(new) | self._fruitless.intersection(new):
                 del new[known]
@@ -39,13 +37,6 @@ class Search:
         if not found:  # so that data which several names share is searched once
             self._fruitless |= seen
         return list(dict(zip(map(id, found), found)).values())
-
-    def _lead_further(self, values: List[Any]) -> bool:
-        """The last level is mostly the largest, and this spares remembering it."""
-        types = map(type, filter(gc.is_tracked, gc.get_referents(*values)))
-        return any(
-            issubclass(t, self._wanted) or not issubclass(t, self._closed) for t in set(types)
-        )
 
 
 def _of_types(values: List[Any], types: Set[type]) -> List[Any]:

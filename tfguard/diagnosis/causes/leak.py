@@ -4,7 +4,7 @@ from typing import List, Optional, Sequence
 
 from tfguard.base.locale import N_, _
 from tfguard.base.untrusted import clean
-from tfguard.diagnosis import blame
+from tfguard.diagnosis import blame, remedies
 from tfguard.diagnosis.case import Case, Cause, Verdict
 from tfguard.model.findings import Remedy
 from tfguard.model.holdings import OUTPUTS, TRACEBACK, Leak
@@ -49,7 +49,7 @@ def _remedies(leak: Leak, has_failed: bool) -> List[Optional[Remedy]]:
     is_kept = any(part.is_behind_history and part.names != (OUTPUTS,) for part in leak.parts)
     release = Remedy("release", _("Free what was left"), "%tfguard release", destructive=True)
     keep_less = Remedy("keep-less", _("Keep `model.fit(...).history`, and not the result of `fit`"))
-    top = Remedy("top", _("See which variables hold memory"), "%tfguard top")
+    top = remedies.top()
     if not (leak.garbage or any(part.is_left_over for part in leak.parts)):
         return [Remedy("keep-less", _("Save the models to files, and `del` them")), top]
     if is_kept:  # a sweep in one cell would fill the card again

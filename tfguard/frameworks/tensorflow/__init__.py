@@ -102,9 +102,10 @@ class TensorFlow(Framework):
     def bytes_in_use(self) -> Dict[Optional[str], int]:
         return pool.bytes_in_use(self.initial_status().allowances)
 
-    def error_types(self) -> Tuple[Type[BaseException], ...]:
+    def memory_errors(self) -> Tuple[Type[BaseException], ...]:
         errors = getattr(sys.modules.get("tensorflow"), "errors", None)
-        return (errors.OpError,) if errors else ()
+        names = ("ResourceExhaustedError", "InternalError", "UnknownError", "NotFoundError")
+        return tuple(getattr(errors, name) for name in names) if errors else ()
 
     def failed_call(self, error: BaseException) -> FailedCall:
         from tfguard.frameworks.tensorflow import failed_call

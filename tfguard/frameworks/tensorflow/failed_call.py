@@ -1,6 +1,7 @@
 """Reads the call that failed out of a live traceback."""
 
 import linecache
+import math
 import re
 import sys
 import traceback
@@ -11,7 +12,7 @@ from tfguard.frameworks.tensorflow import keras_models
 from tfguard.model.calls import Array, Batch, FailedCall, Weight
 from tfguard.model.states import Step
 
-_KERAS_BATCH_SIZE = 32  # when none is given
+_KERAS_BATCH_SIZE = 32  # when neither it nor a number of steps is given
 _STEPS: Mapping[str, Step] = {"fit": "fit", "evaluate": "evaluate", "predict": "predict"}
 
 
@@ -66,7 +67,9 @@ def _keras_batch(steps: List[FrameType], user: Optional[FrameType]) -> Optional[
         step = "validation"
     data = sys.modules["tensorflow"].nest.flatten(arguments.get("x"))[0]
     if _is_array(data) or type(data).__name__ in ("EagerTensor", "DataFrame"):
-        size = min(int(arguments["batch_size"] or _KERAS_BATCH_SIZE), len(data))
+        count = arguments.get("steps_per_epoch") or arguments.get("steps")
+        default = math.ceil(len(data) / count) if count else _KERAS_BATCH_SIZE
+        size = min(int(arguments["batch_size"] or default), len(data))
         keyword = "validation_batch_size" if step == "validation" else "batch_size"
         return Batch(step, size, keyword, _variable(user, rf"\b{keyword}\s*=", size))
     size = _dataset_batch(data)

@@ -34,6 +34,8 @@ def _lent_to_xla(model: Any, message: str) -> List[Any]:
     is_keras_3 = hasattr(type(model), "metrics_variables")
     if not (has_begun and is_keras_3 and model.jit_compile is True):
         return []
+    if model.train_function is None:  # no step has run, or the weights are already restored
+        return []
     frozen = {
         id(v) for layer in model._flatten_layers() if not layer.trainable for v in layer.weights
     }

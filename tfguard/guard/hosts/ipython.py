@@ -17,7 +17,6 @@ class ShellEvents:
         self._shell, self._events, self._activity = shell, events, activity
         self._callbacks = {name: self._guarded(getattr(self, "_" + name)) for name in _EVENTS}
         self._pid = os.getpid()
-        self._captured_error: Optional[BaseException] = None
         self._old_error = id(_last_error())  # a reference would keep its tensors alive
 
     def start(self) -> None:
@@ -80,18 +79,17 @@ class ShellEvents:
         finish(threading.get_ident(), False)
 
     def _post_run_cell(self, callers: List[str], result: Any) -> None:
+        # Inside %%capture nothing would be seen, so the outer cell reports.
+        if type(self._shell.display_pub).__name__ == "CapturingDisplayPublisher":
+            return
         others = self._activity.runs_a_cell_besides(threading.get_ident())
-        # %run and Spyder's %runfile print a script's error, and let the cell succeed.
+        # %%capture, %run and Spyder's %runfile print an error, and let the cell succeed.
         printed = None if others or id(_last_error()) == self._old_error else _last_error()
-        errors = (getattr(result, "error_in_exec", None), self._captured_error, printed)
+        errors = (getattr(result, "error_in_exec", None), printed)
         error = next((error for error in errors if error is not None), None)
         if not others or error is not None:
             self._old_error = id(_last_error())
-        # Inside %%capture nothing would be seen, so the outer cell reports.
-        is_captured = type(self._shell.display_pub).__name__ == "CapturingDisplayPublisher"
-        self._captured_error = error if is_captured else None
-        if not is_captured:
-            self._events.cell_ended.publish(CellEnd(error, _depth(callers) > 0, others))
+        self._events.cell_ended.publish(CellEnd(error, _depth(callers) > 0, others))
 
     def _shutdown_begins(self, change: Any) -> None:
         if change["new"] and os.getpid() == self._pid:
