@@ -76,8 +76,8 @@ def test_a_leak_is_told_once_before_the_card_is_full_and_release_cures_it(
     assert holder in finding(cells[2])
     assert kernel.value(IN_USE) > 6000
     kernel.must(
-        "small = keras.Sequential([L.Dense(1)]); small.compile('sgd', 'mse')\n"
-        "kept = small.fit(np.zeros((8, 1)), np.zeros(8), verbose=0)"
+        "small = keras.Sequential([keras.Input((4096,)), L.Dense(8)])\n"
+        "small.compile('sgd', 'mse'); kept = small.fit(zeros, zeros[:, :8], 8, verbose=0)"
     )
     kernel.answer("%tfguard release", "y")
     assert kernel.value("kept.model is small")

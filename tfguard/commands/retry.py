@@ -88,6 +88,9 @@ class _Attempts:
         return None
 
     def _say(self, sentence: str, value: int) -> None:
+        with contained():
+            if self._guard.watcher:
+                self._guard.watcher.wait_for_output()
         self._lines.append("tfguard: " + sentence.format(name=self._cell.name, value=value))
         write(sys.stdout, self._lines[-1])
 

@@ -88,8 +88,14 @@ class Watcher:
 
     def examine(self, error: BaseException) -> "Case":
         """In the middle of a cell. The cell's end reports this output, unless it is dropped."""
-        self._examined_output += self._take_output()
+        self.wait_for_output()
         return self._case(self._examined_output, error)
+
+    def wait_for_output(self) -> None:
+        """So that what is printed next stands below the native lines."""
+        self._examined_output += self._take_output()
+        if sys.stderr is not None:  # pythonw has none
+            sys.stderr.flush()
 
     def drop_examined_output(self) -> None:
         self._examined_output = ""
