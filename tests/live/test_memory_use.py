@@ -75,12 +75,15 @@ def test_a_leak_is_told_once_before_the_card_is_full_and_release_cures_it(
     assert re.search(r"leaves 1\.[56] GiB .* Runs left at this rate: 1\.", finding(cells[2]))
     assert holder in finding(cells[2])
     assert kernel.value(IN_USE) > 6000
-    kernel.must(
-        "small = keras.Sequential([keras.Input((4096,)), L.Dense(8)])\n"
-        "small.compile('sgd', 'mse'); kept = small.fit(zeros, zeros[:, :8], 8, verbose=0)"
-    )
+    # Only the sweep has histories to detach, and one whose model is in use must keep it.
+    detaches = "histories" in keeper
+    if detaches:
+        kernel.must(
+            "small = keras.Sequential([keras.Input((4096,)), L.Dense(8)])\n"
+            "small.compile('sgd', 'mse'); kept = small.fit(zeros, zeros[:, :8], 8, verbose=0)"
+        )
     kernel.answer("%tfguard release", "y")
-    assert kernel.value("kept.model is small")
+    assert not detaches or kernel.value("kept.model is small")
     assert kernel.value(IN_USE) < 1600
     assert kernel.value("all('loss' in each.history for each in histories.values())")
 
