@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import tfguard
@@ -74,6 +74,7 @@ def scrambles(draw):
 
 @pytest.mark.parametrize("language", ["en", "zh_CN"])
 @given(text=scrambles(), width=st.integers(60, 100))
+@example(text=logs.log(logs.POOL.format("_EagerConst")), width=60)  # its remedy is long code
 def test_no_input_raises_and_every_finding_fits(monkeypatch, language, text, width):
     monkeypatch.setenv("TFGUARD_LANG", language)
     found = tfguard.diagnose(text)

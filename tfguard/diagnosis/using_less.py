@@ -14,7 +14,7 @@ from tfguard.model.findings import Parameters, Remedy
 from tfguard.model.sizes import format_size
 
 RESTORED = N_("XLA freed the model's weights as it failed, and tfguard has put them back.")
-_STREAM = 'with tf.device("CPU"): data = tf.data.Dataset.from_tensor_slices((x, y)).batch(32)'
+STREAM = 'with tf.device("CPU"):\n    data = tf.data.Dataset.from_tensor_slices((x, y)).batch(32)'
 _MIXED_PRECISION = 'tf.keras.mixed_precision.set_global_policy("mixed_float16")'
 _STEPS = {
     "fit": N_("`fit` was training on batches of {size}."),
@@ -65,7 +65,7 @@ def _for_array(array: Optional[Array]) -> Advice:
     summary = _("Feed the data in batches, from a generator or a tf.data pipeline on the CPU")
     return Advice(
         [why, split if array and array.is_split else None],
-        [Remedy("stream-data", summary, _STREAM)],
+        [Remedy("stream-data", summary, STREAM)],
     )
 
 

@@ -106,14 +106,15 @@ def _lines(
 
 def _remedies(remedies: Sequence[Remedy], width: int) -> List[str]:
     labels = [marked(remedy) for remedy in remedies]
-    beside = [label for label, remedy in zip(labels, remedies) if remedy.command]
+    commands = [(remedy.command or "").splitlines() for remedy in remedies]
+    beside = [label for label, command in zip(labels, commands) if len(command) == 1]
     column = max(map(layout.width, beside), default=0) + 3
     lines = []
-    for label, remedy in zip(labels, remedies):
-        if remedy.command and 2 + column + len(remedy.command) <= width:
-            lines.append("- " + layout.pad(label, column) + remedy.command)
+    for label, command in zip(labels, commands):
+        if len(command) == 1 and 2 + column + len(command[0]) <= width:
+            lines.append("- " + layout.pad(label, column) + command[0])
         else:
             lines += layout.wrap(label, width, "- ", _INDENT)
-            lines += [_INDENT * 2 + remedy.command] if remedy.command else []
+            lines += [_INDENT * 2 + line for line in command]
     notice = restart_notice(remedies)
     return [*lines, notice] if notice else lines

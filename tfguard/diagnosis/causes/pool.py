@@ -50,8 +50,7 @@ GPU_OUT_OF_MEMORY = Cause(
         "whole array is being copied to the GPU, and only feeding it in parts helps."
     ),
     _judge_out_of_memory,
-    'with tf.device("CPU"):\n    data = tf.data.Dataset.from_tensor_slices((x, y)).batch(32)\n'
-    "model.fit(data)",
+    using_less.STREAM + "\nmodel.fit(data)",
 )
 
 
