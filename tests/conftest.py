@@ -7,6 +7,7 @@ import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tools.testbed import MissingPrerequisiteError
 
@@ -22,6 +23,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+# Hypothesis would also draw the constants in whichever of our modules are imported so far. Those
+# depend on the tests that ran before, so the same seed would give other examples in each run.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_addoption(parser):

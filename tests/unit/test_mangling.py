@@ -41,8 +41,7 @@ MANGLINGS = {
 }
 cases = st.sampled_from([*LABELLED, *((None, text) for text in logs.HEALTHY)])
 fragments = st.sampled_from([wording.text for sign in SIGNS for wording in sign.wordings])
-# Not `st.text`, which also draws the strings in tfguard's source, and so real error messages.
-noises = st.lists(st.characters(), max_size=60).map("".join)
+noises = st.text(st.characters(), max_size=60)
 values = st.sampled_from(["0", "7", "7.6.5", "9" * 20, "1.5GiB", "1,2", "float", "libcudnn.so.8"])
 
 
