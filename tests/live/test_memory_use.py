@@ -69,12 +69,15 @@ def test_a_leak_is_told_once_before_the_card_is_full_and_release_cures_it(
 ):
     kernel = guarded(machine, stack)
     kernel.must(KERAS + "import gc; gc.disable(); histories = {}")
-    cells = [kernel.must(BUILD_AND_FIT % keeper) for _ in range(4)]
+    cells = [kernel.must(BUILD_AND_FIT % keeper) for _ in range(3)]
+    old_models = kernel.value(IN_USE)
+    cells.append(kernel.must(BUILD_AND_FIT % keeper))
+    last_model = kernel.value(IN_USE) - old_models
     assert [cell.causes for cell in cells] == [[], [], ["memory-leak"], []]
     # The weights are 1.5 GiB, and the pool rounds some of them up.
     assert re.search(r"leaves 1\.[56] GiB .* Runs left at this rate: 1\.", finding(cells[2]))
     assert holder in finding(cells[2])
-    assert kernel.value(IN_USE) > 6000
+    assert old_models + last_model > 6000
     # Only the sweep has histories to detach, and one whose model is in use must keep it.
     detaches = "histories" in keeper
     if detaches:
@@ -84,7 +87,7 @@ def test_a_leak_is_told_once_before_the_card_is_full_and_release_cures_it(
         )
     kernel.answer("%tfguard release", "y")
     assert not detaches or kernel.value("kept.model is small")
-    assert kernel.value(IN_USE) < 1600
+    assert kernel.value(IN_USE) == pytest.approx(last_model, abs=2)
     assert kernel.value("all('loss' in each.history for each in histories.values())")
 
 
