@@ -12,6 +12,8 @@ from tfguard.base.locale import _
 from tfguard.capture import launch, stderr
 from tfguard.capture.channel import Channel
 
+_TAKE_OVER_SECONDS = 2
+
 
 class RecorderLink:
     """Points fd 2 at a new recorder, which passes everything on to where fd 2 went before.
@@ -27,7 +29,7 @@ class RecorderLink:
         self._pid = os.getpid()
         self._switching = threading.Lock()
         self._closed = False
-        self._has_answered = False
+        self._has_answered = self._is_lost = self._has_waited = False
         is_posix = is_direct and sys.platform != "win32"
         is_shared = is_posix and with_stdout and stderr.identify(1) == stderr.identify()
         self._streams = (1, 2) if is_shared else (2,)
@@ -41,8 +43,9 @@ class RecorderLink:
             # A fork that becomes a daemon must not keep the host's stderr open.
             os.register_at_fork(after_in_child=self._close_descriptors)
         self.note(pid=self._pid, is_direct=is_direct, **notes)
+        self._watchdog = threading.Thread(None, self._take_over, "tfguard-watchdog", daemon=True)
         try:
-            threading.Thread(target=self._take_over, name="tfguard-watchdog", daemon=True).start()
+            self._watchdog.start()
         except RuntimeError:  # the account may start no more
             self._close_descriptors()
             raise
@@ -73,6 +76,10 @@ class RecorderLink:
                 text = self._channel.ask(action, descriptor)
                 self._has_answered = True
                 return text
+        if self._is_lost and not self._has_waited:
+            # Or an exit would cut the watchdog short. Only once, as a child may hold the pipe open.
+            self._has_waited = True
+            self._watchdog.join(_TAKE_OVER_SECONDS)
         return ""
 
     def take(self, action: str = "take") -> str:
@@ -100,9 +107,9 @@ class RecorderLink:
 
     def close(self) -> None:
         """Gives fd 2 back. The recorder ends by itself, once no child holds the pipe."""
+        self.note(goodbye=True)
+        self.ask("flush")
         if self.is_open:
-            self.note(goodbye=True)
-            self.ask("flush")
             self._give_back()
         elif not self._channel.is_open:
             self._channel.close()
@@ -114,6 +121,7 @@ class RecorderLink:
         except OSError:
             # It is dead or stuck. But if the user has closed our ends, only it can pass output on.
             if self._channel.is_open and self._reader.is_open and self._host.is_open:
+                self._is_lost = True
                 with contextlib.suppress(ProcessLookupError):  # it has just ended
                     self._process.kill()
 
@@ -139,6 +147,7 @@ class RecorderLink:
     def _take_over(self) -> None:
         """When the recorder has ended, passes on what is left and what children still write."""
         self._process.wait()
+        self._is_lost = True
         self._give_back()
         if not self.has_started and self._channel.is_open:
             warn_not_watched()

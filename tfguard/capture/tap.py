@@ -78,6 +78,11 @@ class Tap:
             self._failures += 1
             warn_not_watched()
 
+    def wait_for_start(self) -> None:
+        """Returns once the recorder runs, or the user has been told that it cannot."""
+        if self._link:
+            self._link.ask("flush")
+
     def intercept(self) -> None:
         """For the length of a cell, listens in front of wurlitzer."""
         if self._link and self._link.is_open and not self._link.owns_stderr():

@@ -80,6 +80,7 @@ class _Watch:
             self._tap = Tap(host_stderr, is_direct=True, with_stdout=True)
             self._tap.note(goodbye=True)  # the recorder need not report this process's own end
             self._tap.listen()
+            self._tap.wait_for_start()  # one that fails must not take the script's last process
         self._flight.start(at_once=False)
 
     @contained()
