@@ -31,7 +31,11 @@ class CardReader:
         if self.on_xid and self._events is None and snapshot.gpus:
             self._events = nvml.XidEvents([g for g in snapshot.gpus if g.visible is not False])
             listening = (self._events, self.on_xid)
-            threading.Thread(None, self._listen, "tfguard-xids", listening, daemon=True).start()
+            try:
+                threading.Thread(None, self._listen, "tfguard-xids", listening, daemon=True).start()
+            except RuntimeError:  # at a limit on processes; the next sample tries again
+                self._events.close()
+                self._events = None
         return Sample(
             processes.name_holders(snapshot, self.own_pids(), self._folder),
             tuple(map(nvml.reading, snapshot.gpus)),
