@@ -118,7 +118,8 @@ def _mixed_precision(case: Case, found: Shortage) -> Optional[Remedy]:
     network, capability = case.aftermath.call.network, found.gpu and found.gpu.capability
     if not (network and network.is_float32 and capability and float(capability) >= 7):
         return None
-    return Remedy("mixed-precision", _("Or build the model after"), _MIXED_PRECISION)
+    summary = _("To save up to half the memory, build the model after")
+    return Remedy("mixed-precision", summary, _MIXED_PRECISION)
 
 
 def _for_tensor(found: Shortage) -> Advice:
