@@ -161,3 +161,15 @@ def test_an_error_that_the_cell_handled_is_no_failure(machine):
     code = "try: block(10000)\nexcept tf.errors.ResourceExhaustedError: print('handled')"
     cell = guarded(machine, TF_1_8).must(code)
     assert ("handled" in cell.text, cell.causes) == (True, [])
+
+
+@on(TF_2_22, extended=[TF_2_10])
+def test_an_array_that_is_split_and_copied_whole_is_named(machine, stack):
+    kernel = guarded(machine, stack, "%tfguard memory 200MB")
+    kernel.must(
+        KERAS + "model = keras.Sequential([L.Dense(1)]); model.compile('sgd', 'mse')\n"
+        "images, labels = np.zeros((20000, 4096), 'float32'), np.zeros(20000)"
+    )
+    cell = kernel.run("model.fit(images, labels, validation_split=0.2)")
+    assert "`images` (250 MiB) is being copied to the GPU whole" in finding(cell)
+    assert "takes no `validation_split`" in finding(cell)

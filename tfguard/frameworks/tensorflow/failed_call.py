@@ -131,8 +131,12 @@ def _array(
         return None
     array = max(arrays, key=lambda each: int(each.nbytes))
     names = {**user.f_globals, **user.f_locals} if user else {}
-    # What `validation_split` hands on is a part of the user's array.
-    own = (n for n, v in names.items() if _is_array(v) and (v is array or v is array.base))
+    # Keras 3 hands on a copy of its argument, and with `validation_split` that is a part of the
+    # user's array.
+    given = (value for frame in steps for value in frame.f_locals.values() if _is_array(value))
+    alike = [array, *(each for each in given if each.shape == array.shape)]
+    sources = {id(source) for each in alike for source in (each, each.base)}
+    own = (name for name, value in names.items() if _is_array(value) and id(value) in sources)
     name = next((name for name in own if not name.startswith("_")), None)
     is_split = any(frame.f_locals.get("validation_split") for frame in steps)
     return Array(name, int(array.nbytes), is_split)
