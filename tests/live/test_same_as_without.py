@@ -143,15 +143,18 @@ def test_as_pid_1_the_last_line_arrives(machine, way):
 
 
 WITH_A_WORKER = """
+import select
 def count(name):
     for number in (signal.SIGUSR1, signal.SIGTERM):
         signal.signal(number, lambda number, frame: os.write(1, b"%s got it\\n" % name))
+    os.write(1, b"%d\\n" % os.getpid())
+    # Python would not run the handler of a signal that came just before a blocking call.
+    while not select.select([0], [], [], 0.05)[0]:
+        pass
 if not os.fork():
     count(b"worker")
-    os.write(1, b"%d\\n" % os.getpid())
     os._exit(len(os.read(0, 1)))
 count(b"script")
-os.write(1, b"%d\\n" % os.getpid())
 print(os.wait()[1])
 """
 

@@ -22,11 +22,13 @@ def used():
     return [pynvml.nvmlDeviceGetMemoryInfo(card).used >> 20 for card in cards]
 """
 COUNT_INTERRUPTS = """
-import os, signal, sys
+import os, select, signal
 count = []
 signal.signal(signal.SIGINT, lambda *arguments: count.append(os.write(1, b"interrupted\\n")))
 os.write(1, b"ready\\n")
-sys.stdin.readline()
+# Python would not run the handler of a signal that came just before a blocking read.
+while not select.select([0], [], [], 0.05)[0]:
+    pass
 print("count", len(count))
 """
 
